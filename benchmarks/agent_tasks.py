@@ -1,4 +1,4 @@
-"""Two sets of ten small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]
+"""Three sets of ten small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]
 
 They are test sets. Tune the prompt on other tasks.
 """
@@ -101,6 +101,38 @@ SECOND: list[Task] = [
         lambda it: (it.says("8") or it.says("eight")) and not it.files,
     ),
 ]
+THIRD: list[Task] = [
+    ("arithmetic", "Divide 98532 by 276.", lambda it: it.says("357")),
+    ("arithmetic", "I need the value of 73 * (412 - 158).", lambda it: it.says("18542")),
+    ("arithmetic", "Tickets cost 47 euros each. What do 263 tickets cost?", lambda it: it.says("12361")),
+    (
+        "files",
+        "Make a file called door.txt that says: Please knock twice",
+        lambda it: it.holds("door.txt", "Please knock twice"),
+    ),
+    (
+        "files",
+        "Store the names Ingrid, Tomas and Wale in guests.txt.",
+        lambda it: all(name in it.files.get("guests.txt", "") for name in ("Ingrid", "Tomas", "Wale")),
+    ),
+    (
+        "two steps",
+        "Find the sum of 48213 and 9679, then save it in a file named total.txt.",
+        lambda it: "57892" in it.files.get("total.txt", "").replace(",", ""),
+    ),
+    (
+        "two steps",
+        "Save the word harbour in place.txt. After that, open the file and report what is in it.",
+        lambda it: it.holds("place.txt", "harbour") and "read_file" in it.calls and it.says("harbour"),
+    ),
+    (
+        "two steps",
+        "I want two files: day.txt containing Monday, and month.txt containing April.",
+        lambda it: it.holds("day.txt", "Monday") and it.holds("month.txt", "April"),
+    ),
+    ("no skill", "Which planet is closest to the Sun?", lambda it: it.says("Mercury") and not it.files),
+    ("no skill", "What language is mainly spoken in Brazil?", lambda it: it.says("Portuguese") and not it.files),
+]
 
 
 def run(text: str, model: str) -> Outcome:
@@ -137,7 +169,7 @@ def report(tasks: list[Task], model: str) -> None:
 
 
 def main(model: str = "local") -> None:
-    for tasks in FIRST, SECOND:
+    for tasks in FIRST, SECOND, THIRD:
         report(tasks, model)
 
 
