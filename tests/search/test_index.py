@@ -191,3 +191,10 @@ async def test_a_large_index_can_change_while_searches_run_or_are_cancelled():
         index.remove([str(n)])
         await index.update({f"new{n}": "more common words"})
         assert await asyncio.gather(*searches[1:]) == [["best"], ["best"]]
+
+
+async def test_rare_words_leave_out_those_that_many_documents_hold():
+    index = await filled({str(n): f"parcel {n} left the depot" for n in range(100)} | {"lost": "A parcel fell off"})
+    assert len(await index.search("Parcels falling? It fell.")) == 10
+    assert [hit.key for hit in await index.search("Parcels falling? It fell.", rare_words=True)] == ["lost"]
+    assert await index.search("depot", rare_words=True) == []

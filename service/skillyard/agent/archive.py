@@ -43,7 +43,8 @@ class Archive:
             index = self._index = Index(self._embedder) if self._index is None else self._index
             await index.update(self._unindexed, wait=False)
             self._unindexed = {}
-            hits = [*await index.search(asked, _RECALLED - 2), *await index.search(doing, 2)]
+            # A turn shares most of its words with the turns before it, and ranking them all would slow a long task.
+            hits = [*await index.search(asked, _RECALLED - 2), *await index.search(doing, 2, rare_words=True)]
             keys = {self._passages[hit.key]: hit.key for hit in hits if hit.key in self._passages}
             self._last_recall = (asked, tokens), sorted(fitting(keys, tokens), key=keys.__getitem__)
         return self._last_recall[1]

@@ -1,6 +1,7 @@
 """The index that skills, knowledge bases and memory share."""
 
 import asyncio
+import functools
 import heapq
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ _MAX_QUERY_CHARACTERS = 2000
 _MAX_WORDS = 128
 _MAX_SENTENCES = 8
 _CANDIDATES = 50
+_RARE_DOCUMENTS = 32
 _MEANING_WEIGHT = 2.0
 
 T = TypeVar("T")
@@ -91,8 +93,13 @@ class Index:
         vector = self._semantic.vectors.get(key) if self._semantic else None
         return vector.tolist() if vector else None
 
-    async def search(self, query: str, limit: int = 10, keep: Callable[[str], bool] | None = None) -> list[Hit]:
-        """The best documents first, among those whose key `keep` accepts."""
+    async def search(
+        self, query: str, limit: int = 10, keep: Callable[[str], bool] | None = None, *, rare_words: bool = False
+    ) -> list[Hit]:
+        """The best documents first, among those whose key `keep` accepts.
+
+        With `rare_words` only words that few documents hold are looked up, which costs the same in any size of index.
+        """
         query = query.strip()
         if len(query) > _MAX_QUERY_CHARACTERS:
             query = f"{query[: _MAX_QUERY_CHARACTERS // 2]}\n{query[-_MAX_QUERY_CHARACTERS // 2 :]}"
@@ -102,7 +109,7 @@ class Index:
         parts = parts if len(parts) > 1 else []
         cosines = await self._semantic.similarities(query, parts) if self._semantic else {}
         candidates = min(max(limit, _CANDIDATES), len(self))
-        scores = await self._by_words(query, parts, candidates, keep)
+        scores = await self._by_words(query, parts, candidates, keep, rare_words)
         if cosines:
             nearest = (key for key in sorted(cosines, key=cosines.__getitem__, reverse=True) if not keep or keep(key))
             for key in islice(nearest, candidates):
@@ -119,12 +126,16 @@ class Index:
             await self._semantic.aclose()
 
     async def _by_words(
-        self, query: str, parts: list[str], limit: int, keep: Callable[[str], bool] | None
+        self, query: str, parts: list[str], limit: int, keep: Callable[[str], bool] | None, rare_words: bool
     ) -> dict[str, float]:
         """The whole query's score plus the best single sentence's, so that a short second request is not drowned."""
 
+        @functools.cache
+        def wanted(word: str) -> bool:
+            return not rare_words or self._lexical.is_rare(word, _RARE_DOCUMENTS)
+
         async def scored(words: list[str]) -> dict[str, float]:
-            return _scaled(await self._lexical.best(_ends(words, _MAX_WORDS), limit, keep))
+            return _scaled(await self._lexical.best(list(filter(wanted, _ends(words, _MAX_WORDS))), limit, keep))
 
         words = query_words(query)
         whole = await scored(telling(words) or words)

@@ -14,6 +14,7 @@ _MAX_CHARACTERS = 100_000
 _WORTH_A_THREAD = 2000
 _ROWS_AT_ONCE = 1000
 _BEST = "SELECT rowid, -bm25(words, ?) AS score FROM words WHERE words MATCH ? ORDER BY score DESC LIMIT ?"
+_MATCH_AFTER = "SELECT rowid FROM words WHERE words MATCH ? LIMIT 1 OFFSET ?"
 _TOKENIZER = "porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'"
 
 
@@ -44,6 +45,9 @@ class Lexical:
 
     def commit(self) -> None:
         self._db.commit()
+
+    def is_rare(self, word: str, most_texts: int) -> bool:
+        return self._db.execute(_MATCH_AFTER, (f'"{word}"', most_texts)).fetchone() is None
 
     async def best(self, words: list[str], limit: int, keep: Callable[[str], bool] | None) -> dict[str, float]:
         """The scores of the best texts that have any of the words."""
