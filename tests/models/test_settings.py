@@ -51,7 +51,7 @@ def test_the_window_keeps_room_for_the_reply():
 )
 def test_a_missing_extra_is_named(monkeypatch, opening):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(SettingsError, match=r"skillyard\[local\]"):
+    with pytest.raises(SettingsError, match=r"\.\[local\]"):
         opening()
 
 

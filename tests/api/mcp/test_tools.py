@@ -119,7 +119,7 @@ async def test_a_missing_extra_is_named(service, monkeypatch):
     monkeypatch.setattr("skillyard.api.mcp._is_loaded", False)
     monkeypatch.setitem(sys.modules, "mcp", None)
     response = await service.post("/mcp", json={})
-    assert response.status_code == 501 and "skillyard[mcp]" in response.json()["message"]
+    assert response.status_code == 501 and ".[mcp]" in response.json()["message"]
 
 
 async def test_one_skillyard_uses_the_skills_of_another(service, tmp_path):

@@ -205,7 +205,7 @@ async def test_a_server_that_cannot_start_is_a_problem(start, settings, cause):
 async def test_a_missing_extra_is_named(start, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     _, [loaded] = await start(command=SERVER)
-    assert "skillyard[mcp]" in loaded.problems[0].message
+    assert ".[mcp]" in loaded.problems[0].message
 
 
 async def test_a_silent_server_holds_up_neither_start_nor_close(start, monkeypatch, tmp_path):

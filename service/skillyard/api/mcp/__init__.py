@@ -10,7 +10,7 @@ from skillyard.api.replies import json_reply
 from skillyard.api.routing import Exchange, Routes
 from skillyard.core.errors import Error
 
-NEEDS_EXTRA = "Serving MCP needs an extra. Install it with: pip install 'skillyard[mcp]'"
+NEEDS_EXTRA = "Serving MCP needs an extra. In Skillyard's clone, run: pip install '.[mcp]'"
 
 routes = Routes()
 _is_loaded = False

@@ -7,4 +7,4 @@ from skillyard.core.errors import SettingsError
 
 def require_extra(purpose: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise SettingsError(f"{purpose} needs {', '.join(missing)}. Install it with: pip install 'skillyard[local]'")
+        raise SettingsError(f"{purpose} needs {', '.join(missing)}. In Skillyard's clone, run: pip install '.[local]'")

@@ -72,4 +72,4 @@ async def _import_sdk() -> None:
         # It takes about a second, during which the service should go on answering.
         await asyncio.to_thread(import_module, "mcp")
     except ImportError:
-        raise DefinitionError("MCP servers need an extra: pip install 'skillyard[mcp]'") from None
+        raise DefinitionError("MCP servers need an extra. In Skillyard's clone, run: pip install '.[mcp]'") from None
