@@ -1,6 +1,6 @@
 """Three sets of ten small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]
 
-They are test sets. Tune the prompt on other tasks.
+They are test sets. Tune the prompt on `agent_tuning`.
 """
 
 import json
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,23 @@ class Outcome:
     answer: str
     calls: list[str]
     files: dict[str, str]
+
+    @classmethod
+    def of(cls, events: Iterable[dict], read_artifact: Callable[[str], str]) -> "Outcome":
+        outcome = cls(False, "", [], {})
+        for event in events:
+            data = event["data"]
+            match event["type"]:
+                case "call.finished" if data["status"] == "succeeded":
+                    outcome.calls.append(data["name"])
+                case "artifact.created" if data["agent_created"]:
+                    path = "/".join(filter(None, [data["relative_path"], data["file_name"]]))
+                    outcome.files[path] = read_artifact(data["artifact_id"])
+                case "step.finished":
+                    outcome.answer = data["output"] or ""
+                case "task.finished":
+                    outcome.completed = data["status"] == "completed"
+        return outcome
 
     def says(self, wanted: str) -> bool:
         plain = re.sub(r"(?<=\d),(?=\d{3})", "", self.answer)
@@ -139,19 +156,9 @@ def run(text: str, model: str) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         command = [str(SKILLYARD), "run", "--model", model, "--json", text]
         done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        outcome = Outcome(False, done.stderr.strip(), [], {})
-        for event in map(json.loads, done.stdout.splitlines()):
-            data = event["data"]
-            match event["type"]:
-                case "call.finished" if data["status"] == "succeeded":
-                    outcome.calls.append(data["name"])
-                case "artifact.created":
-                    path = "/".join(filter(None, [data["relative_path"], data["file_name"]]))
-                    outcome.files[path] = next(Path(folder).rglob(data["artifact_id"])).read_text(errors="replace")
-                case "step.finished":
-                    outcome.answer = data["output"] or ""
-                case "task.finished":
-                    outcome.completed = data["status"] == "completed"
+        events = map(json.loads, done.stdout.splitlines())
+        outcome = Outcome.of(events, lambda name: next(Path(folder).rglob(name)).read_text(errors="replace"))
+        outcome.answer = outcome.answer or done.stderr.strip()
         return outcome
 
 
@@ -163,8 +170,7 @@ def report(tasks: list[Task], model: str) -> None:
         passed = outcome.completed and check(outcome)
         score += passed
         print(f"{'pass' if passed else 'FAIL'}  {time.monotonic() - began:4.0f} s  {kind:10}  {text}", flush=True)
-        if not passed:
-            print(f"      {outcome}", flush=True)
+        print(f"      {outcome}", flush=True)
     print(f"{score} of {len(tasks)}")
 
 

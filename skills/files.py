@@ -33,7 +33,7 @@ async def read_file(
     """Read a text file.
 
     Args:
-        path: The file's path in the workspace.
+        path: The file's name, such as notes.txt.
     """
     text = _text(await ctx.files.read(path), path, encoding)
     # Unlike splitlines, this counts lines as an editor does: a form feed or U+2028 ends none.
@@ -61,7 +61,7 @@ async def write_file(ctx: Context, path: str, content: str) -> File:
 
 @skill(idempotent=True, examples=[{"arguments": {}, "result": []}])
 async def list_files(ctx: Context) -> list[File]:
-    """List the files in the workspace."""
+    """List the task's files."""
     return [File(path=artifact.path, size=artifact.size) for artifact in await ctx.files.list()]
 
 

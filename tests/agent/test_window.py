@@ -24,7 +24,7 @@ def chatter(count):
 
 
 def tokens(prompt):
-    return estimate_tokens(msgspec.json.encode(prompt).decode())
+    return estimate_tokens(msgspec.json.encode([prompt.system, prompt.messages, prompt.tools]).decode())
 
 
 def assert_valid(model, first="Do the job."):

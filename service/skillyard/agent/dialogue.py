@@ -142,7 +142,7 @@ class Dialogue:
         system = wording.system_prompt(
             self._persona, offered.folders, work.task.created_at, self._first_files, room, reach.allows
         )
-        prompt = Prompt(system, [], offered.tools)
+        prompt = Prompt(system, [], offered.tools, wording.guidance(reach.allows), bool(files))
         prompt.system = cut(system, room * 3 // 4 - sum(map(tool_size, offered.tools)))
         left = room - _fixed_size(prompt)
         spare = min(left * 3 // 10, _NOTE_TOKENS)

@@ -31,7 +31,7 @@ def system_prompt(
     listed = fitting(files, room // 16)
     unlisted = [f"and {len(files) - len(listed)} more"] if len(listed) < len(files) else []
     return _paragraphs(
-        f"You are {persona.name}, {persona.role.rstrip('.')}. {_guidance(allows)}",
+        f"You are {persona.name}, {persona.role.rstrip('.')}. {guidance(allows)}",
         _list("Your goals:", persona.goals),
         _list("When one of these skill folders suits the task, call load_skill with its name and follow it:", folders),
         persona.instructions,
@@ -48,7 +48,7 @@ def notes(facts: Sequence[str], passages: Sequence[str], files: Sequence[str]) -
     )
 
 
-def _guidance(allows: Callable[[str], bool]) -> str:
+def guidance(allows: Callable[[str], bool]) -> str:
     uses = ", and ".join(f"{name} {use}" for name, use in _USES.items() if allows(name))
     sentences = (
         "Do what the user asks.",

@@ -43,9 +43,13 @@ class Tool(Struct, frozen=True):
 
 
 class Prompt(Struct):
+    """`guidance` repeats the part of `system` that says when to use which tool, so that a model can leave it out."""
+
     system: str
     messages: list[Message]
     tools: list[Tool] = []
+    guidance: str = ""
+    has_files: bool = False
 
 
 class Completion(Struct):

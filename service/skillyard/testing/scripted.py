@@ -43,7 +43,8 @@ class ScriptedModel:
             raise reply
         if not isinstance(reply, Completion):
             message = self._message([reply] if isinstance(reply, str | Mapping) else reply)
-            reply = Completion(message, Usage(_tokens(prompt), _tokens(message)))
+            read = {"system": prompt.system, "messages": prompt.messages, "tools": prompt.tools}
+            reply = Completion(message, Usage(_tokens(read), _tokens(message)))
         for word in re.findall(r"\s*\S+|\s+", reply.message.text):
             on_text(word)
         return reply
@@ -60,5 +61,5 @@ class ScriptedModel:
         return Message("assistant", "".join(part for part in parts if isinstance(part, str)), calls)
 
 
-def _tokens(value: Prompt | Message) -> int:
+def _tokens(value: object) -> int:
     return estimate_tokens(str(msgspec.to_builtins(value)))

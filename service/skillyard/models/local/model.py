@@ -11,7 +11,6 @@ import msgspec
 
 from skillyard.core.errors import ModelError, SettingsError
 from skillyard.core.models import Completion, Model, Prompt, TextListener
-from skillyard.core.values import JsonObject
 from skillyard.models.local import host, require_extra
 from skillyard.models.settings import Capacity, ModelSettings
 from skillyard.models.text_mode import complete_in_text
@@ -19,14 +18,6 @@ from skillyard.models.text_mode import complete_in_text
 logger = logging.getLogger(__name__)
 
 CAPACITY = Capacity(window=8192, reply_tokens=1024, max_tools=6, timeout=600)
-_DEFAULT_MODELS_BODY: JsonObject = {
-    "temperature": 0,
-    # It guesses the arguments of calls that depend on others, so it gets one call a turn.
-    "stop": ["</tool_call>"],
-    # It was trained to write arguments as a string. llama.cpp's grammar forces an object on it, and it then garbles
-    # the values. With this the tools are still in its prompt, and its calls come back as text.
-    "tool_choice": "none",
-}
 
 
 class LocalModel:
@@ -38,8 +29,6 @@ class LocalModel:
         self._repository, self._file = _locate(settings.spec.partition(":")[2])
         require_extra("The embedded model", "xllamacpp", "gguf", "huggingface_hub")
         self._capacity = CAPACITY.overridden_by(settings)
-        if not self._file:
-            settings = msgspec.structs.replace(settings, extra_body=_DEFAULT_MODELS_BODY | settings.extra_body)
         self.name = name
         self.prompt_window = self._capacity.window - self._capacity.reply_tokens
         self.max_tools = self._capacity.max_tools
@@ -105,9 +94,11 @@ class LocalModel:
         if report.error:
             raise ModelError(report.error.message, retryable=report.error.retryable, details=report.error.details)
 
+        from skillyard.models.local.coaching import CoachedModel
         from skillyard.models.openai import OpenAIModel
 
-        return OpenAIModel(self.name, self._settings, self._capacity, report.url, order.key)
+        client = OpenAIModel if self._file else CoachedModel
+        return client(self.name, self._settings, self._capacity, report.url, order.key)
 
 
 def _not_loaded(cause: str) -> ModelError:

@@ -1,0 +1,102 @@
+"""How the default model is prompted. At its size, no one prompt serves both for starting a task and for finishing it.
+
+Urged to go on, it calls tools for plain questions. Shown how to answer those, it stops after the first of two steps.
+"""
+
+import json
+
+from msgspec.structs import replace
+
+from skillyard.core.models import Completion, Message, Prompt, TextListener
+from skillyard.core.values import JsonObject
+from skillyard.models.openai import OpenAIModel
+from skillyard.replies import read_reply
+
+_EXAMPLE = [Message("user", "Is the sea salty?"), Message("assistant", "Yes, the sea is salty.")]
+# A stop text is not returned, so stopping at the end of the opening tag leaves its start to be seen.
+_TAG_START, _TAG_END = "<tool", "_call>"
+_GO_ON = (
+    "You are an agent. The user's request may have several steps. "
+    "Call one tool for each step, in order, until every step is done. Only then answer."
+)
+
+
+class CoachedModel(OpenAIModel):
+    """Its calls come back as text, for `complete_in_text` to read."""
+
+    async def complete(self, prompt: Prompt, on_text: TextListener) -> Completion:
+        # After the example it would answer a question about a file without reading the file.
+        if not prompt.tools or prompt.has_files or not _is_first_turn(prompt):
+            return await super().complete(prompt, on_text)
+        answer = await super().complete(replace(prompt, messages=_EXAMPLE + prompt.messages), on_text)
+        if not _holds_call(answer.message):
+            return answer
+        # It copies from the example into arguments, so a call is written afresh without it.
+        on_text("", replace=True)
+        completion = await super().complete(prompt, on_text)
+        return replace(completion, usage=answer.usage + completion.usage)
+
+    def _body(self, prompt: Prompt) -> JsonObject:
+        body = super()._body(prompt) | {"temperature": 0}
+        if not prompt.tools:
+            return body
+        history = [message for message in body["messages"] if message["role"] != "system"]
+        system, with_example = prompt.system, bool(prompt.messages) and prompt.messages[0] is _EXAMPLE[0]
+        if prompt.guidance and not (with_example or _is_first_turn(prompt)):
+            # Once it is at work, the mere mention of a tool makes it call that tool.
+            system = system.replace(f" {prompt.guidance}", "", 1)
+        if history[-1]["role"] == "tool":
+            history = _urged(history)
+        return body | {
+            # The template puts the tools after the first system message. With that empty, all tasks share their start.
+            "messages": [_system(""), *([_system(system)] if system.strip() else []), *history],
+            # It guesses the arguments of calls that depend on others, so it gets one call a turn.
+            "stop": [_TAG_END if with_example else "</tool_call>"],
+            # It was trained to write arguments as a string. llama.cpp's grammar forces an object on it, and it then
+            # garbles the values. With this the tools are still in its prompt.
+            "tool_choice": "none",
+        }
+
+    def _message(self, message: Message) -> JsonObject:
+        """Calls and results in the forms that it was trained on."""
+        if message.role == "tool":
+            return super()._message(message) | {"content": _result(message)}
+        calls = [_json({"name": call.name, "arguments": _json(call.arguments, indent=2)}) for call in message.calls]
+        parts = [message.text, *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
+        return {"role": message.role, "content": "\n".join(filter(None, parts))}
+
+
+def _holds_call(message: Message) -> bool:
+    reply = read_reply(message.text, lambda _: True)
+    return bool(message.text.endswith(_TAG_START) or message.calls or reply.calls or reply.error)
+
+
+def _is_first_turn(prompt: Prompt) -> bool:
+    return all(message.role == "user" for message in prompt.messages)
+
+
+def _urged(history: list[JsonObject]) -> list[JsonObject]:
+    """The urging goes before the request. After the results, it makes the model repeat what it has done."""
+    newest = max(position for position, message in enumerate(history) if message["role"] == "user")
+    request = {"role": "user", "content": f"Complete all the steps of this task:\n{history[newest]['content']}"}
+    return [*history[:newest], _system(_GO_ON), request, *history[newest + 1 :]]
+
+
+def _result(message: Message) -> str:
+    """Always an object: it misreads a bare number or text."""
+    try:
+        value = json.loads(message.text)
+    except (ValueError, RecursionError):
+        shown = _json({"error" if message.is_error else "result": message.text})
+    else:
+        shown = message.text if isinstance(value, dict) else f'{{"result": {message.text}}}'
+    # A result must not be able to end its turn and go on as the user. The JSON means the same with these escapes.
+    return shown.replace("<|", "<\\u007c").replace("</tool_response", "<\\/tool_response")
+
+
+def _system(text: str) -> JsonObject:
+    return {"role": "system", "content": text}
+
+
+def _json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
