@@ -92,3 +92,11 @@ async def test_spare_places_go_to_everyday_skills_and_ask_user_needs_asking_for(
     assert offered(model.prompts[0]) == ["calculate", "search_skills", "write_file"]
     assert "ask_user" in offered(model.prompts[1])
     assert "write_file" in model.prompts[0].system and "write_file" not in str(model.prompts[2])
+
+
+async def test_ask_user_does_not_fill_a_place_that_nothing_else_wants(start):
+    model = ScriptedModel("Done.", max_tools=3)
+    process = start(model, skills=[described("ask_user", "Put a question."), *MANY])
+    await process.step(await process.task("Why is a hexagon?"))
+    assert len(offered(model.prompts[0])) == 3
+    assert "ask_user" not in offered(model.prompts[0])

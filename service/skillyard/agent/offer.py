@@ -71,15 +71,15 @@ class Offer:
         if len(tools) < len(names):
             if self._best is None:
                 best = await self._finder.skills(reach, query, max_tools + 1)
-                # It resembles every question, and a small model that has it hands the task back to the user.
-                self._best = [skill.name for skill in best if skill.name != _ASK_USER or _ASKING.search(query)]
-            tools = _tools(reach, self._by_need(reach, self._best, max_tools), max_tools, room // 2)
+                self._best = list(_suited(query, (skill.name for skill in best)))
+            needed = chain(self._by_need(reach, self._best, max_tools), _suited(query, reach.catalog.skills))
+            tools = _tools(reach, needed, max_tools, room // 2)
         return Offered(sorted(tools, key=lambda tool: tool.name), folders)
 
     def _by_need(self, reach: Reach, best: list[str], max_tools: int) -> Iterator[str]:
         ways_to_more = [name for name in (SEARCH_SKILLS, LOAD_SKILL) if reach.allows(name)][: max_tools - 1]
         nearest = best[: max_tools // 2]
-        return chain(ways_to_more, self._fresh, nearest, self._earlier, _EVERYDAY, best, reach.catalog.skills)
+        return chain(ways_to_more, self._fresh, nearest, self._earlier, _EVERYDAY, best)
 
     async def _folders(self, reach: Reach, query: str, tokens: int) -> list[str]:
         lines = fitting(map(_line, reach.folders.values()), tokens)
@@ -92,6 +92,11 @@ class Offer:
 
 def skill_name(call: Call) -> str:
     return call.name.removeprefix("functions.")
+
+
+def _suited(query: str, names: Iterable[str]) -> Iterator[str]:
+    """`ask_user` resembles every question, and a small model that has it hands the task back to the user."""
+    return (name for name in names if name != _ASK_USER or _ASKING.search(query))
 
 
 def _tools(reach: Reach, names: Iterable[str], most: int, tokens: int) -> list[Tool]:
