@@ -155,7 +155,11 @@ async def run(client: Client, task: Task) -> Outcome:
     for name, content in task.given.items():
         (await client.post(f"{TASKS}/{task_id}/artifacts", files={"file": (name, content)})).raise_for_status()
     await client.ok("POST", f"/v1/tasks/{task_id}/run")
-    events = [event async for event in client.stream_events("GET", f"/v1/tasks/{task_id}/events")]
+    events = []
+    async for event in client.stream_events("GET", f"/v1/tasks/{task_id}/events"):
+        if event["type"] == "task.waiting":
+            await client.ok("POST", f"/v1/tasks/{task_id}/cancel")
+        events.append(event)
     contents = {
         artifact["artifact_id"]: (await client.get(f"{TASKS}/{task_id}/artifacts/{artifact['artifact_id']}")).text
         for artifact in (event["data"] for event in events if event["type"] == "artifact.created")

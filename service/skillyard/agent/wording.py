@@ -6,8 +6,8 @@ from datetime import datetime
 
 from skillyard.agent.sizes import fitting
 
-# With no path to imitate, small models make up absolute ones.
-_NO_FILES = "The task began with no files. A file's path is just its name, such as notes.txt, with no leading slash."
+# With no path to imitate, small models make up absolute ones. Told that a path is a name, they take any noun for it.
+_NO_FILES = "The task began with no files. Paths have no leading slash."
 _USES = {"write_file": "to create or save a file", "calculate": "for arithmetic"}
 
 

@@ -37,7 +37,7 @@ class CoachedModel(OpenAIModel):
         return replace(completion, usage=answer.usage + completion.usage)
 
     def _body(self, prompt: Prompt) -> JsonObject:
-        body = super()._body(prompt) | {"temperature": 0}
+        body: JsonObject = super()._body(prompt) | {"temperature": 0}
         if not prompt.tools:
             return body
         history = [message for message in body["messages"] if message["role"] != "system"]
