@@ -5,16 +5,22 @@ Urged to go on, it calls tools for plain questions. Shown how to answer those, i
 
 import json
 
+import msgspec
 from msgspec.structs import replace
 
 from skillyard.core.models import Completion, Message, Prompt, TextListener
+from skillyard.core.names import alias
 from skillyard.core.values import JsonObject
 from skillyard.models.openai import OpenAIModel
+from skillyard.models.streaming import unreadable
 from skillyard.replies import read_reply
 
 _EXAMPLE = [Message("user", "Is the sea salty?"), Message("assistant", "Yes, the sea is salty.")]
+_EXAMPLE_WORD = "salty"
+_NO_MORE_CALLS = "Your last call has succeeded. Do not repeat it. Give the answer in words."
+_RECITED_CHARACTERS = 40
 # A stop text is not returned, so stopping at the end of the opening tag leaves its start to be seen.
-_TAG_START, _TAG_END = "<tool", "_call>"
+_TAG_START, _TAG_END = "<", "tool_call>"
 _GO_ON = (
     "You are an agent. The user's request may have several steps. "
     "Call one tool for each step, in order, until every step is done. Only then answer."
@@ -25,16 +31,26 @@ class CoachedModel(OpenAIModel):
     """Its calls come back as text, for `complete_in_text` to read."""
 
     async def complete(self, prompt: Prompt, on_text: TextListener) -> Completion:
-        # After the example it would answer a question about a file without reading the file.
-        if not prompt.tools or prompt.has_files or not _is_first_turn(prompt):
+        if not prompt.tools:
             return await super().complete(prompt, on_text)
-        answer = await super().complete(replace(prompt, messages=_EXAMPLE + prompt.messages), on_text)
-        if not _holds_call(answer.message):
-            return answer
-        # It copies from the example into arguments, so a call is written afresh without it.
+        # After the example it would answer a question about a file without reading the file.
+        if _is_first_turn(prompt) and not prompt.has_files:
+            completion = await super().complete(replace(prompt, messages=_EXAMPLE + prompt.messages), on_text)
+            # It copies from the example into arguments, so a call is written afresh without it.
+            if _holds_call(completion.message) or _EXAMPLE_WORD in completion.message.text.lower():
+                completion = await self._instead(completion, prompt, on_text)
+        else:
+            completion = await super().complete(prompt, on_text)
+        if _repeats_call(prompt, completion.message) or _recites(prompt, completion.message):
+            completion = await self._instead(completion, replace(prompt, tools=[]), on_text)
+            if _holds_call(completion.message):
+                return Completion(Message("assistant"), completion.usage, unreadable(_NO_MORE_CALLS))
+        return completion
+
+    async def _instead(self, dropped: Completion, prompt: Prompt, on_text: TextListener) -> Completion:
         on_text("", replace=True)
         completion = await super().complete(prompt, on_text)
-        return replace(completion, usage=answer.usage + completion.usage)
+        return replace(completion, usage=dropped.usage + completion.usage)
 
     def _body(self, prompt: Prompt) -> JsonObject:
         body: JsonObject = super()._body(prompt) | {"temperature": 0}
@@ -71,6 +87,19 @@ def _holds_call(message: Message) -> bool:
     return bool(message.text.endswith(_TAG_START) or message.calls or reply.calls or reply.error)
 
 
+def _repeats_call(prompt: Prompt, message: Message) -> bool:
+    """Whether it makes the call that has just succeeded. Urged on with nothing left to do, it often does."""
+    if len(prompt.messages) < 2 or prompt.messages[-1].role != "tool" or prompt.messages[-1].is_error:
+        return False
+    done = [(alias(call.name), call.arguments) for call in prompt.messages[-2].calls]
+    return any((alias(call.name), call.arguments) in done for call in read_reply(message.text, lambda _: True).calls)
+
+
+def _recites(prompt: Prompt, message: Message) -> bool:
+    start = " ".join(message.text.split())[:_RECITED_CHARACTERS]
+    return len(start) == _RECITED_CHARACTERS and start in " ".join(f"{prompt.system} {_GO_ON}".split())
+
+
 def _is_first_turn(prompt: Prompt) -> bool:
     return all(message.role == "user" for message in prompt.messages)
 
@@ -85,7 +114,7 @@ def _urged(history: list[JsonObject]) -> list[JsonObject]:
 def _result(message: Message) -> str:
     """Always an object: it misreads a bare number or text."""
     try:
-        value = json.loads(message.text)
+        value = msgspec.json.decode(message.text)
     except (ValueError, RecursionError):
         shown = _json({"error" if message.is_error else "result": message.text})
     else:
