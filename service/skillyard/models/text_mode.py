@@ -5,6 +5,7 @@ import re
 
 from msgspec.structs import replace
 
+from skillyard.core.calls import Call
 from skillyard.core.models import Completion, Message, Model, Prompt, TextListener, Tool
 from skillyard.core.names import alias
 from skillyard.core.values import Json
@@ -108,11 +109,13 @@ def _as_text(messages: list[Message]) -> list[Message]:
             rendered.append(Message("user", f"{opening}\n{result}\n</tool_response>"))
             continue
         names |= {call.id: call.name for call in message.calls}
-        calls = [
-            f"<tool_call>\n{_json({'name': it.name, 'arguments': it.arguments})}\n</tool_call>" for it in message.calls
-        ]
-        rendered.append(replace(message, text="\n".join(filter(None, [message.text, *calls])), calls=[]))
+        rendered.append(replace(message, text=text_with_calls(message.text, message.calls), calls=[]))
     return rendered
+
+
+def text_with_calls(text: str, calls: list[Call]) -> str:
+    tags = [f"<tool_call>\n{_json({'name': it.name, 'arguments': it.arguments})}\n</tool_call>" for it in calls]
+    return "\n".join(filter(None, [text, *tags]))
 
 
 def _json(value: Json) -> str:

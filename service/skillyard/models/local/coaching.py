@@ -13,6 +13,7 @@ from skillyard.core.names import alias
 from skillyard.core.values import JsonObject
 from skillyard.models.openai import OpenAIModel
 from skillyard.models.streaming import unreadable
+from skillyard.models.text_mode import text_with_calls
 from skillyard.replies import read_reply
 
 _EXAMPLE = [Message("user", "Is the sea salty?"), Message("assistant", "Yes, the sea is salty.")]
@@ -77,9 +78,8 @@ class CoachedModel(OpenAIModel):
         """Calls and results in the forms that it was trained on."""
         if message.role == "tool":
             return super()._message(message) | {"content": _result(message)}
-        calls = [_json({"name": call.name, "arguments": _json(call.arguments, indent=2)}) for call in message.calls]
-        parts = [message.text, *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
-        return {"role": message.role, "content": "\n".join(filter(None, parts))}
+        calls = [replace(call, arguments=_json(call.arguments, indent=2)) for call in message.calls]
+        return {"role": message.role, "content": text_with_calls(message.text, calls)}
 
 
 def _holds_call(message: Message) -> bool:
