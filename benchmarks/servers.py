@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.pressure import press
-from tests.support.postgres import free_port
+from tests.support.ports import reserve_port
 
 ROOT = Path(__file__).resolve().parents[1]
 ADD = '''
@@ -109,7 +109,7 @@ class Running:
 async def running(command, folder, exchange):
     """The start time runs to the first right answer."""
     folder.mkdir(parents=True, exist_ok=True)
-    port, began = free_port(), time.perf_counter()
+    port, began = reserve_port(), time.perf_counter()
     with (folder / "log").open("w") as log:
         environment = os.environ | {"FASTMCP_CHECK_FOR_UPDATES": "off"}
         process = subprocess.Popen([*command, "--port", str(port)], cwd=folder, env=environment, stdout=log, stderr=log)

@@ -11,7 +11,8 @@ from pathlib import Path
 from tests.docs.outside import GITHUB_TOKEN
 from tests.docs.pages import Block
 from tests.support.data import ROOT
-from tests.support.postgres import free_port, shared_server
+from tests.support.ports import reserve_port
+from tests.support.postgres import shared_server
 
 PRELUDE = (Path(__file__).parent / "prelude.sh").read_text()
 STATED = re.compile(r"\s+# → (.*)")
@@ -23,7 +24,7 @@ class Site:
     """A reader's folder and shell, in which port 8000 is a free port and every other address is `outside`."""
 
     def __init__(self, folder, programs, outside):
-        self.folder, self.outside, self.port = folder, outside, free_port()
+        self.folder, self.outside, self.port = folder, outside, reserve_port()
         self.stated = []
         self.environment = {
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",

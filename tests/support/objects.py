@@ -5,17 +5,17 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
 from functools import cache
 from itertools import count
 from pathlib import Path
 
 import httpx
 import pytest
+
+from tests.support.ports import reserve_port
 
 KEY, SECRET = "test-key", "test-secret"
 PARTS = "master", "volume", "filer", "s3"
@@ -33,10 +33,7 @@ class ObjectServer:
             give_up("SeaweedFS (`weed`) is not on PATH")
         self.folder = Path(tempfile.mkdtemp(prefix="skillyard-s3-"))
         (self.folder / "s3.json").write_text(json.dumps({"identities": IDENTITIES}))
-        with ExitStack() as probes:
-            ports = {
-                name: probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in PORTS
-            }
+        ports = {name: reserve_port() for name in PORTS}
         options = ports | {
             "dir": self.folder,
             "ip": "127.0.0.1",

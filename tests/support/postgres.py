@@ -3,7 +3,6 @@
 import atexit
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from functools import cache
@@ -12,10 +11,7 @@ from pathlib import Path
 
 import pytest
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from tests.support.ports import reserve_port
 
 
 def programs():
@@ -34,7 +30,7 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="skillyard-postgres-"))
         if self.user:
             shutil.chown(self.folder, self.user)
-        self.port = free_port()
+        self.port = reserve_port()
         self.numbers = count()
         self.run("initdb", "--pgdata=data", "--username=skillyard", "--auth=trust", "--encoding=UTF8", "--no-sync")
 

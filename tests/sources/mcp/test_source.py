@@ -17,6 +17,7 @@ from skillyard.sources.mcp.settings import McpSettings
 from skillyard.sources.mcp.source import McpSource
 from tests.support.data import ROOT
 from tests.support.forked import start_mcp_server
+from tests.support.ports import reserve_port
 from tests.support.upstream import Workspace, outcome, reply, serving
 
 SERVER = (sys.executable, str(ROOT / "tests/support/mcp_server.py"))
@@ -27,7 +28,7 @@ class HttpServer:
     """While it is down its port stays bound and refuses connections."""
 
     def __init__(self, revision):
-        self.revision, self.port, self.process = revision, 0, None
+        self.revision, self.port, self.process = revision, reserve_port(), None
         self.bind()
         self.url = f"http://127.0.0.1:{self.port}/mcp"
 
@@ -35,7 +36,6 @@ class HttpServer:
         self.socket = socket.socket()
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(("127.0.0.1", self.port))
-        self.port = self.socket.getsockname()[1]
 
     def start(self):
         with self.socket:
