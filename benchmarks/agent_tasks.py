@@ -1,4 +1,4 @@
-"""Three sets of ten small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]
+"""Four sets of ten small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]
 
 They are test sets. Tune the prompt on `agent_tuning`.
 """
@@ -150,6 +150,38 @@ THIRD: list[Task] = [
     ("no skill", "Which planet is closest to the Sun?", lambda it: it.says("Mercury") and not it.files),
     ("no skill", "What language is mainly spoken in Brazil?", lambda it: it.says("Portuguese") and not it.files),
 ]
+FOURTH: list[Task] = [
+    ("arithmetic", "What do you get if you take 38457 away from 91203?", lambda it: it.says("52746")),
+    ("arithmetic", "Please compute (764 + 188) * 35.", lambda it: it.says("33320")),
+    ("arithmetic", "A hall has 62 rows of 48 chairs. How many chairs are there?", lambda it: it.says("2976")),
+    (
+        "files",
+        "Create label.txt. Its text should be: Handle with care",
+        lambda it: it.holds("label.txt", "Handle with care"),
+    ),
+    (
+        "files",
+        "List the tools hammer, chisel and pliers in a file named kit.md.",
+        lambda it: all(item in it.files.get("kit.md", "").lower() for item in ("hammer", "chisel", "pliers")),
+    ),
+    (
+        "two steps",
+        "Divide 20736 by 48 and save what you get to share.txt.",
+        lambda it: "432" in it.files.get("share.txt", ""),
+    ),
+    (
+        "two steps",
+        "Write the word saddle into gear.txt, then read gear.txt and say what it holds.",
+        lambda it: it.holds("gear.txt", "saddle") and "read_file" in it.calls and it.says("saddle"),
+    ),
+    (
+        "two steps",
+        "Save copper in m.txt and velvet in f.txt.",
+        lambda it: it.holds("m.txt", "copper") and it.holds("f.txt", "velvet"),
+    ),
+    ("no skill", "On which continent is Kenya?", lambda it: it.says("Africa") and not it.files),
+    ("no skill", "What is the past tense of 'swim'?", lambda it: it.says("swam") and not it.files),
+]
 
 
 def run(text: str, model: str) -> Outcome:
@@ -175,7 +207,7 @@ def report(tasks: list[Task], model: str) -> None:
 
 
 def main(model: str = "local") -> None:
-    for tasks in FIRST, SECOND, THIRD:
+    for tasks in FIRST, SECOND, THIRD, FOURTH:
         report(tasks, model)
 
 
