@@ -2,6 +2,7 @@ import json
 from contextlib import aclosing
 
 import pytest
+from msgspec.structs import replace
 
 from skillyard.core.calls import Call
 from skillyard.core.models import Message, Prompt, Tool, Usage
@@ -124,3 +125,69 @@ async def test_a_result_is_an_object_that_cannot_end_its_turn(text, is_error, va
     _, _, [sent] = await turn([ASKED, SENT, Message("tool", text, call_id="c1", is_error=is_error)], says("Done."))
     assert json.loads(sent[-1][1]) == value
     assert "<|" not in sent[-1][1] and "</tool_response" not in sent[-1][1]
+
+
+async def sent_texts(history, *replies):
+    completion, _, sent = await turn(history, *replies, has_files=True)
+    return [call.arguments["text"] for call in completion.message.calls], sent
+
+
+@pytest.mark.parametrize(
+    ("request_text", "miscopy", "source"),
+    [
+        ("Send meadow to Ann.", "méadow", "meadow"),
+        ("Send meadow to Ann.", "Meadow", "meadow"),
+        ("Send meadow to Ann.", "mé meadow", "meadow"),
+        ("Don't wait, send this: all is well", "All is well", "all is well"),
+        ("Send plans/q3-draft.md now.", "plans/q3-daft.md", "plans/q3-draft.md"),
+    ],
+)
+async def test_a_miscopied_text_is_asked_for_again_with_its_source_in_quotes(request_text, miscopy, source):
+    replies = costing(80, f"At once.\n{written_call(miscopy)}"), costing(82, written_call(source))
+    completion, shown, (_, sent) = await turn([Message("user", request_text)], *replies, has_files=True)
+    assert [call.arguments for call in completion.message.calls] == [{"text": source}]
+    assert sent[-1] == ("user", request_text.replace(source, f'"{source}"'))
+    assert (shown, completion.usage) == ("", Usage(162, 2))
+
+
+MEADOW = Message("user", "Send meadow to Ann.")
+
+
+@pytest.mark.parametrize(
+    "second",
+    [written_call("medow"), written_call("meadow").replace("send", "other"), "Sent.", '<tool_call>\n{"name": "send'],
+)
+async def test_a_second_try_that_is_no_better_is_dropped(second):
+    texts, sent = await sent_texts([MEADOW], says(written_call("Meadow")), says(second))
+    assert (texts, len(sent)) == (["Meadow"], 2)
+
+
+@pytest.mark.parametrize(
+    ("history", "text"),
+    [
+        ([MEADOW], "meadow"),
+        ([MEADOW], "Roses bloom in June"),
+        ([Message("user", "Send 4 times 120.")], "1200"),
+        ([Message("user", 'Send "meadow" with a capital.')], "Meadow"),
+        ([Message("user", "Send strings.")], "string"),
+        ([MEADOW, SENT, Message("tool", "Meadow", call_id="c1")], "Meadow"),
+        ([MEADOW, SENT, Message("tool", "Use a capital.", call_id="c1", is_error=True)], "Meadow"),
+    ],
+)
+async def test_a_text_that_was_given_composed_or_changed_on_purpose_takes_one_request(history, text):
+    texts, sent = await sent_texts(history, says(written_call(text)))
+    assert (texts, len(sent)) == ([text], 1)
+
+
+@pytest.mark.parametrize("done", ["meadow", "Meadow"])
+async def test_a_repeat_does_not_run_in_another_spelling(done):
+    def obliging(request):
+        if "tools" not in request.body:
+            return says("Sent.")
+        return says(
+            written_call("meadow" if '"meadow" to Ann' in request.body["messages"][-3]["content"] else "Meadow")
+        )
+
+    history = [MEADOW, replace(SENT, calls=[Call("c1", "send", {"text": done})]), Message("tool", "1", call_id="c1")]
+    completion, _, _ = await turn(history, obliging, obliging, obliging)
+    assert completion.message == Message("assistant", "Sent.")

@@ -4,13 +4,16 @@ Urged to go on, it calls tools for plain questions. Shown how to answer those, i
 """
 
 import json
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
+from skillyard.core.calls import Call
 from skillyard.core.models import Completion, Message, Prompt, TextListener
 from skillyard.core.names import alias
 from skillyard.core.values import JsonObject
+from skillyard.models.local.copying import new_texts, with_sources_quoted
 from skillyard.models.openai import OpenAIModel
 from skillyard.models.streaming import unreadable
 from skillyard.models.text_mode import text_with_calls
@@ -42,11 +45,27 @@ class CoachedModel(OpenAIModel):
                 completion = await self._instead(completion, prompt, on_text)
         else:
             completion = await super().complete(prompt, on_text)
+        # Spelt anew, a repeat would pass for another call.
+        if not _repeats_call(prompt, completion.message):
+            completion = await self._recopied(completion, prompt)
         if _repeats_call(prompt, completion.message) or _recites(prompt, completion.message):
             completion = await self._instead(completion, replace(prompt, tools=[]), on_text)
             if _holds_call(completion.message):
                 return Completion(Message("assistant"), completion.usage, unreadable(_NO_MORE_CALLS))
         return completion
+
+    async def _recopied(self, first: Completion, prompt: Prompt) -> Completion:
+        """A second try counts only if it is the same skill, called with nothing but words that were given."""
+        calls = _calls(first.message)
+        # After an error the model may be departing from the request's spelling on purpose.
+        if first.error or len(calls) != 1 or prompt.messages[-1].is_error:
+            return first
+        if not (quoted := with_sources_quoted(prompt, calls[0])):
+            return first
+        second = await super().complete(quoted, _unheard)
+        again = _calls(second.message)
+        exact = not second.error and [it.name for it in again] == [calls[0].name] and not new_texts(prompt, again[0])
+        return replace(second if exact else first, usage=first.usage + second.usage)
 
     async def _instead(self, dropped: Completion, prompt: Prompt, on_text: TextListener) -> Completion:
         on_text("", replace=True)
@@ -82,6 +101,14 @@ class CoachedModel(OpenAIModel):
         return {"role": message.role, "content": text_with_calls(message.text, calls)}
 
 
+def _unheard(text: str, *, replace: bool = False) -> None:
+    """Whichever try is kept, `complete_in_text` shows its text at the end."""
+
+
+def _calls(message: Message) -> Sequence[Call]:
+    return read_reply(message.text, lambda _: True).calls
+
+
 def _holds_call(message: Message) -> bool:
     reply = read_reply(message.text, lambda _: True)
     return bool(message.text.endswith(_TAG_START) or message.calls or reply.calls or reply.error)
@@ -92,7 +119,7 @@ def _repeats_call(prompt: Prompt, message: Message) -> bool:
     if len(prompt.messages) < 2 or prompt.messages[-1].role != "tool" or prompt.messages[-1].is_error:
         return False
     done = [(alias(call.name), call.arguments) for call in prompt.messages[-2].calls]
-    return any((alias(call.name), call.arguments) in done for call in read_reply(message.text, lambda _: True).calls)
+    return any((alias(call.name), call.arguments) in done for call in _calls(message))
 
 
 def _recites(prompt: Prompt, message: Message) -> bool:
