@@ -29,11 +29,11 @@ def costing(tokens, text):
     )
 
 
-async def turn(messages, *replies, tools=(SEND,), has_files=False):
+async def turn(messages, *replies, tools=(SEND,), has_files=False, system=SYSTEM):
     """The completion, the text left showing, and the messages of each request."""
     async with ModelServer(*replies) as server:
         async with aclosing(CoachedModel("main", ModelSettings("local"), CAPACITY, server.url, "key")) as model:
-            prompt, heard = Prompt(SYSTEM, messages, list(tools), GUIDANCE, has_files), Heard()
+            prompt, heard = Prompt(system, messages, list(tools), GUIDANCE, has_files), Heard()
             completion = await complete_in_text(model, prompt, heard, prompt)
         sent = [[(it["role"], it["content"]) for it in request.body["messages"]] for request in server.requests]
         return completion, heard.text, sent
@@ -191,3 +191,78 @@ async def test_a_repeat_does_not_run_in_another_spelling(done):
     history = [MEADOW, replace(SENT, calls=[Call("c1", "send", {"text": done})]), Message("tool", "1", call_id="c1")]
     completion, _, _ = await turn(history, obliging, obliging, obliging)
     assert completion.message == Message("assistant", "Sent.")
+
+
+WRITE = Tool("write", "Write a file.", {"type": "object"})
+TWO_FILES = Message("user", "Put ivy in i.txt and fern in out/f.txt.")
+WROTE_IVY = [
+    TWO_FILES,
+    Message("assistant", calls=[Call("c1", "write", {"path": "i.txt", "content": "ivy"})]),
+    Message("tool", "1", call_id="c1"),
+]
+
+
+async def written(history, *tries, files=""):
+    calls = [{"name": "write", "arguments": {"path": path, "content": content}} for path, content in tries]
+    replies = [says(f"<tool_call>\n{json.dumps(call)}\n") for call in calls]
+    completion, _, sent = await turn(history, *replies, tools=[WRITE], has_files=True, system=f"{SYSTEM}\n{files}")
+    assert len(sent) == len(tries)
+    [call] = completion.message.calls
+    return tuple(call.arguments.values()), sent[-1]
+
+
+@pytest.mark.parametrize("path", ["ivy", "ivy.txt", "notes.txt"])
+async def test_a_file_name_that_was_passed_over_is_asked_for_again_in_quotes(path):
+    call, sent = await written([TWO_FILES], (path, "ivy"), ("i.txt", "ivy"))
+    assert call == ("i.txt", "ivy")
+    assert sent[-1] == ("user", 'Put ivy in "i.txt" and fern in "out/f.txt".')
+    call, _ = await written(WROTE_IVY, (path, "fern"), ("out/f.txt", "fern"))
+    assert call == ("out/f.txt", "fern")
+
+
+async def test_a_second_try_never_turns_to_a_file_that_exists():
+    call, _ = await written(WROTE_IVY, ("fern", "fern"), ("i.txt", "fern"))
+    assert call == ("fern", "fern")
+    call, _ = await written([TWO_FILES], ("ivy", "ivy"), ("i.txt", "ivy"), files="- i.txt")
+    assert call == ("ivy", "ivy")
+    call, _ = await written([Message("user", "Save ivy.")], ("ivy", "ivy"), ("i.txt", "ivy"), files="- i.txt")
+    assert call == ("ivy", "ivy")
+
+
+async def test_the_files_in_the_agents_notes_are_not_taken_for_a_request():
+    notes = Message("user", "The task also has these files:\n- old.txt")
+    call, _ = await written([Message("user", "Save ivy."), notes], ("notes.txt", "ivy"))
+    assert call == ("notes.txt", "ivy")
+    call, _ = await written([TWO_FILES, notes], ("ivy", "ivy"), ("i.txt", "ivy"))
+    assert call == ("i.txt", "ivy")
+
+
+async def test_added_quotes_stay_out_of_a_file():
+    asked = Message("user", "Put see b.txt in a.txt")
+    call, _ = await written([asked], ("see", "see b.txt"), ("a.txt", 'see "b.txt"'))
+    assert call == ("see", "see b.txt")
+
+
+@pytest.mark.parametrize(
+    ("second", "kept"),
+    [(("ivy.md", "ivy"), "ivy.md"), (("plant", "ivy"), "ivy"), ((".md", "ivy"), "ivy"), (("ivy.md", "# Ivy"), "ivy")],
+)
+async def test_a_file_named_by_its_content_alone_may_gain_an_extension_and_nothing_else(second, kept):
+    call, sent = await written([Message("user", "Save ivy as Markdown.")], ("ivy", "ivy"), second)
+    assert call == (kept, "ivy")
+    assert "no extension" in json.loads(sent[-1][1])["error"]
+
+
+@pytest.mark.parametrize(
+    ("request_text", "files", "path"),
+    [
+        (TWO_FILES.text, "", "i.txt"),
+        ("Put ivy in a Makefile.", "", "Makefile"),
+        ("Put ivy in a file.", "", "ivy.txt"),
+        ("Put ivy from ann@example.com in a file, e.g. at 2.30.", "", "notes.txt"),
+        ("Sum up ivy from long.txt in a new file.", "- long.txt", "short.txt"),
+    ],
+)
+async def test_a_fitting_file_name_takes_one_request(request_text, files, path):
+    call, _ = await written([Message("user", request_text)], (path, "ivy"), files=files)
+    assert call == (path, "ivy")

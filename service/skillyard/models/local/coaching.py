@@ -13,7 +13,8 @@ from skillyard.core.calls import Call
 from skillyard.core.models import Completion, Message, Prompt, TextListener
 from skillyard.core.names import alias
 from skillyard.core.values import JsonObject
-from skillyard.models.local.copying import new_texts, with_sources_quoted
+from skillyard.models.local.copying import recopying
+from skillyard.models.local.naming import renaming
 from skillyard.models.openai import OpenAIModel
 from skillyard.models.streaming import unreadable
 from skillyard.models.text_mode import text_with_calls
@@ -47,25 +48,27 @@ class CoachedModel(OpenAIModel):
             completion = await super().complete(prompt, on_text)
         # Spelt anew, a repeat would pass for another call.
         if not _repeats_call(prompt, completion.message):
-            completion = await self._recopied(completion, prompt)
+            completion = await self._corrected(completion, prompt)
         if _repeats_call(prompt, completion.message) or _recites(prompt, completion.message):
             completion = await self._instead(completion, replace(prompt, tools=[]), on_text)
             if _holds_call(completion.message):
                 return Completion(Message("assistant"), completion.usage, unreadable(_NO_MORE_CALLS))
         return completion
 
-    async def _recopied(self, first: Completion, prompt: Prompt) -> Completion:
-        """A second try counts only if it is the same skill, called with nothing but words that were given."""
+    async def _corrected(self, first: Completion, prompt: Prompt) -> Completion:
         calls = _calls(first.message)
         # After an error the model may be departing from the request's spelling on purpose.
         if first.error or len(calls) != 1 or prompt.messages[-1].is_error:
             return first
-        if not (quoted := with_sources_quoted(prompt, calls[0])):
+        retry = renaming(prompt, calls[0]) or recopying(prompt, calls[0])
+        if not retry or retry.prompt == prompt:
             return first
-        second = await super().complete(quoted, _unheard)
+        second = await super().complete(retry.prompt, _unheard)
         again = _calls(second.message)
-        exact = not second.error and [it.name for it in again] == [calls[0].name] and not new_texts(prompt, again[0])
-        return replace(second if exact else first, usage=first.usage + second.usage)
+        usable = not second.error and [it.name for it in again] == [calls[0].name]
+        # The quotes that were added to the request must not get into the user's text.
+        better = usable and _quotes(again[0]) <= _quotes(calls[0]) and retry.is_better(again[0])
+        return replace(second if better else first, usage=first.usage + second.usage)
 
     async def _instead(self, dropped: Completion, prompt: Prompt, on_text: TextListener) -> Completion:
         on_text("", replace=True)
@@ -107,6 +110,10 @@ def _unheard(text: str, *, replace: bool = False) -> None:
 
 def _calls(message: Message) -> Sequence[Call]:
     return read_reply(message.text, lambda _: True).calls
+
+
+def _quotes(call: Call) -> int:
+    return _json(call.arguments).count('\\"')
 
 
 def _holds_call(message: Message) -> bool:

@@ -6,7 +6,9 @@ In a sentence a word is one token with the space before it. In a call it must be
 
 import json
 import re
+from collections.abc import Callable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,30 +23,55 @@ _LONGEST_COPY = 60
 _LONGEST_REQUEST = 2000
 
 
-def new_texts(prompt: Prompt, call: Call) -> list[str]:
+class Retry(NamedTuple):
+    prompt: Prompt
+    is_better: Callable[[Call], bool]
+
+
+def recopying(prompt: Prompt, call: Call) -> Retry | None:
+    """Quotes what the call nearly copied. The second try must use nothing but words that were given."""
+    request = newest_request(prompt)
+    for text in _new_texts(prompt, call):
+        if len(text) <= _LONGEST_COPY and len(request) <= _LONGEST_REQUEST:
+            request = _quote_nearest(request, text)
+    if request == newest_request(prompt):
+        return None
+    return Retry(with_request(prompt, request), lambda again: not _new_texts(prompt, again))
+
+
+def newest_request(prompt: Prompt) -> str:
+    return prompt.messages[_newest(prompt)].text
+
+
+def with_request(prompt: Prompt, request: str) -> Prompt:
+    messages, newest = list(prompt.messages), _newest(prompt)
+    messages[newest] = replace(messages[newest], text=request)
+    return replace(prompt, messages=messages)
+
+
+def with_quotes(request: str, start: int, end: int) -> str:
+    if any(start < quoted.end() and quoted.start() < end for quoted in _QUOTED.finditer(request)):
+        return request
+    return f'{request[:start]}"{request[start:end]}"{request[end:]}'
+
+
+def _newest(prompt: Prompt) -> int:
+    """The agent's notes follow the request as a user's message of their own."""
+    asked = {position for position, message in enumerate(prompt.messages) if message.role == "user"}
+    return max(position for position in asked if position - 1 not in asked)
+
+
+def _new_texts(prompt: Prompt, call: Call) -> list[str]:
     """The arguments that hold a word which is in neither the conversation nor the skill's schema."""
     schemas = [json.dumps(tool.parameters, ensure_ascii=False) for tool in prompt.tools if _names(call, tool.name)]
     seen = set(_WORD.findall(" ".join([*schemas, *(message.text for message in prompt.messages)])))
     values = call.arguments.values() if isinstance(call.arguments, dict) else ()
-    return [
-        value
-        for value in values
-        if isinstance(value, str) and any(word[0].isalpha() and word not in seen for word in _WORD.findall(value))
-    ]
 
+    def is_new(word: str) -> bool:
+        # A given word with an extension is a file name that the model has chosen.
+        return word[0].isalpha() and word not in seen and word.rpartition(".")[0] not in seen
 
-def with_sources_quoted(prompt: Prompt, call: Call) -> Prompt | None:
-    """The prompt with quotes around what the call nearly copied from the newest request, if there is any such."""
-    messages = list(prompt.messages)
-    newest = max(position for position, message in enumerate(messages) if message.role == "user")
-    request = messages[newest].text
-    for text in new_texts(prompt, call):
-        if len(text) <= _LONGEST_COPY and len(request) <= _LONGEST_REQUEST:
-            request = _quote_nearest(request, text)
-    if request == messages[newest].text:
-        return None
-    messages[newest] = replace(messages[newest], text=request)
-    return replace(prompt, messages=messages)
+    return [value for value in values if isinstance(value, str) and any(map(is_new, _WORD.findall(value)))]
 
 
 def _names(call: Call, skill: str) -> bool:
@@ -58,8 +85,5 @@ def _quote_nearest(request: str, text: str) -> str:
         for position, first in enumerate(words)
         for last in words[position : position + length]
     }
-    for nearest in get_close_matches(text.casefold(), stretches, n=1):
-        start, end = stretches[nearest]
-        if not any(start < quoted.end() and quoted.start() < end for quoted in _QUOTED.finditer(request)):
-            return f'{request[:start]}"{request[start:end]}"{request[end:]}'
-    return request
+    nearest = get_close_matches(text.casefold(), stretches, n=1)
+    return with_quotes(request, *stretches[nearest[0]]) if nearest else request

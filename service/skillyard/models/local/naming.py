@@ -1,0 +1,49 @@
+"""Noticing that a small model has named a file after its content, or has passed over the name that it was given."""
+
+import re
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
+
+from skillyard.core.calls import Call
+from skillyard.core.models import Message, Prompt
+from skillyard.models.local.copying import Retry, newest_request, with_quotes, with_request
+
+_FILE_NAME = re.compile(r"(?<![\w./@-])\w[\w./-]*\.[a-zA-Z]\w{1,4}(?![\w/@-]|\.\w)")
+_NO_EXTENSION = "The path has no extension. Call it again with a file name that has one."
+
+
+def renaming(prompt: Prompt, call: Call) -> Retry | None:
+    path, request = _path(call), newest_request(prompt)
+    names = list(_FILE_NAME.finditer(request))
+    if not path or path in (name[0] for name in names):
+        return None
+    # A file that exists or has been used is never the better choice: writing to it would lose what it holds.
+    elsewhere = [prompt.system, *(it.text for it in prompt.messages if it.text != request)]
+    elsewhere += [_path(made) for message in prompt.messages for made in message.calls]
+    if unused := {name[0] for name in names if not any(name[0] in text for text in elsewhere)}:
+        for name in reversed(names):
+            request = with_quotes(request, *name.span())
+        return Retry(with_request(prompt, request), lambda again: _path(again) in unused)
+    if _extension(call) or path.casefold() not in (str(value).casefold() for value in _others(call)):
+        return None
+    # Told this of a request that names several files, it would skip to the next one. So the quotes come first.
+    refusal = [Message("assistant", calls=[call]), Message("tool", _NO_EXTENSION, call_id=call.id, is_error=True)]
+    return Retry(
+        replace(prompt, messages=prompt.messages + refusal),
+        lambda again: bool(_extension(again)) and _path(again) not in prompt.system and _others(again) == _others(call),
+    )
+
+
+def _path(call: Call) -> str:
+    path = call.arguments.get("path") if isinstance(call.arguments, dict) else None
+    return path if isinstance(path, str) else ""
+
+
+def _extension(call: Call) -> str:
+    return PurePosixPath(_path(call)).suffix
+
+
+def _others(call: Call) -> list[object]:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    return [value for name, value in arguments.items() if name != "path"]
