@@ -254,6 +254,32 @@ async def test_a_file_named_by_its_content_alone_may_gain_an_extension_and_nothi
 
 
 @pytest.mark.parametrize(
+    ("asked", "asked_again"),
+    [
+        ("Save ivy in a .md file.", 'Save ivy in a "ivy.md" file.'),
+        ("Save ivy as .md.", 'Save ivy as "ivy.md".'),
+        ("Save ivy in a '.md' file", "Save ivy in a 'ivy.md' file"),
+    ],
+)
+async def test_an_extension_that_the_request_gives_is_shown_as_a_whole_name(asked, asked_again):
+    call, sent = await written([Message("user", asked)], ("ivy", "ivy"), ("ivy.md", "ivy"))
+    assert call == ("ivy.md", "ivy")
+    assert sent[-1] == ("user", asked_again)
+
+
+@pytest.mark.parametrize("asked", ["Save ivy as .md or .rst", "Save ivy ...now", "Save ivy. Then stop."])
+async def test_no_extension_is_guessed_from_a_request_that_gives_none_or_several(asked):
+    _, sent = await written([Message("user", asked)], ("ivy", "ivy"), ("ivy.md", "ivy"))
+    assert "no extension" in json.loads(sent[-1][1])["error"]
+
+
+async def test_an_added_extension_never_leads_to_a_file_that_the_task_has_written():
+    history = [*WROTE_IVY, Message("assistant", "Done."), Message("user", "Save i in a .txt file.")]
+    call, _ = await written(history, ("i", "i"), ("i.txt", "i"))
+    assert call == ("i", "i")
+
+
+@pytest.mark.parametrize(
     ("request_text", "files", "path"),
     [
         (TWO_FILES.text, "", "i.txt"),
