@@ -61,7 +61,7 @@ class CoachedModel(OpenAIModel):
         if first.error or len(calls) != 1 or prompt.messages[-1].is_error:
             return first
         retry = renaming(prompt, calls[0]) or recopying(prompt, calls[0])
-        if not retry or retry.prompt == prompt:
+        if retry.prompt == prompt:
             return first
         second = await super().complete(retry.prompt, _unheard)
         again = _calls(second.message)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from skillyard.core.calls import Call
 from skillyard.core.models import Message, Prompt
-from skillyard.models.local.copying import Retry, newest_request, with_quotes, with_request
+from skillyard.models.local.second_try import Retry, arguments_of, newest_request, with_quotes, with_request
 
 _FILE_NAME = re.compile(r"(?<![\w./@-])\w[\w./-]*\.[a-zA-Z]\w{1,4}(?![\w/@-]|\.\w)")
 _BARE_EXTENSION = re.compile(r"(?<![\w./*])\.[a-zA-Z]\w{0,4}(?!\w|\.\w)")
@@ -49,7 +49,7 @@ def _asking_for_extension(prompt: Prompt, call: Call) -> Prompt:
 
 
 def _path(call: Call) -> str:
-    path = call.arguments.get("path") if isinstance(call.arguments, dict) else None
+    path = arguments_of(call).get("path")
     return path if isinstance(path, str) else ""
 
 
@@ -58,5 +58,4 @@ def _extension(call: Call) -> str:
 
 
 def _others(call: Call) -> list[object]:
-    arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    return [value for name, value in arguments.items() if name != "path"]
+    return [value for name, value in arguments_of(call).items() if name != "path"]
