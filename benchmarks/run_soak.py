@@ -24,10 +24,10 @@ SLICES = 10
 SKILLS = '''
 import asyncio, os
 from skillyard import skill
-from skillyard.engine import background
+from skillyard.engine.task import recovery
 
-assert background.SWEEP_SECONDS
-background.SWEEP_SECONDS = 10**6
+assert recovery.SWEEP_SECONDS
+recovery.SWEEP_SECONDS = 10**6
 effects = open("effects", "ab", buffering=0)
 
 @skill(timeout=3600)

@@ -11,7 +11,7 @@ from skillyard.api.openapi import openapi_document
 from skillyard.api.routes import ROUTES
 from skillyard.core.events import EVENT_DATA, Event
 from skillyard.core.values import JsonObject
-from skillyard.engine.requests import TaskInput
+from skillyard.engine import TaskInput
 from skillyard.settings import Settings
 from skillyard.settings.loading import variables
 

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from skillyard.context import Context
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import DefinitionError, SkillError, SkillyardError
 from skillyard.core.hooks import CallInfo
 from skillyard.core.skills import Skill
-from skillyard.engine.context import Context
 from skillyard.provider import Provider
 from skillyard.sources.functions import hook, skill
 

@@ -20,11 +20,7 @@ from skillyard.core.tasks import Step
 from skillyard.core.values import Json, JsonObject
 from skillyard.egress import Egress
 from skillyard.egress.settings import EgressSettings
-from skillyard.engine.context.children import error_of
-from skillyard.engine.engine import Engine
-from skillyard.engine.outcome import whole_result
-from skillyard.engine.services import Services
-from skillyard.engine.threads import Threads
+from skillyard.engine import Engine, Services, Threads, error_of, whole_result
 from skillyard.schema import normalise
 from skillyard.store.blobs import MemoryBlobs
 from skillyard.store.entries import SqlEntries

@@ -10,7 +10,7 @@ from skillyard import Context, skill
 from skillyard.agent.settings import AgentSettings
 from skillyard.core.errors import Error, Unavailable
 from skillyard.core.models import Completion, Message, Usage
-from skillyard.engine.workspace import one_chunk
+from skillyard.engine import one_chunk
 from skillyard.models import ModelSettings, open_model
 from skillyard.testing.scripted import ScriptedModel
 from tests.support.agents import ANYONE, call, text_of

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from skillyard import Context, SkillError, skill
-from skillyard.engine.engine import Engine
+from skillyard.engine import Engine
 from skillyard.sources.knowledge.bases import Knowledge
 from skillyard.sources.knowledge.settings import KnowledgeSettings
 from skillyard.testing import Harness, ScriptedModel

@@ -6,7 +6,7 @@ import pytest
 from skillyard import Context, SkillError, skill
 from skillyard.core.errors import Error
 from skillyard.core.models import Completion, Message, Usage
-from skillyard.engine.engine import Engine
+from skillyard.engine import Engine
 from skillyard.testing import Harness, ScriptedModel
 from tests.support.agents import ANYONE, call
 from tests.support.service import until

@@ -10,7 +10,7 @@ import pytest
 from skillyard import skill
 from skillyard.core import tasks
 from skillyard.core.errors import Unavailable
-from skillyard.engine import background
+from skillyard.engine.task import recovery
 from skillyard.runtime import Runtime
 from skillyard.settings import Settings
 from skillyard.store import jobs
@@ -23,7 +23,7 @@ from tests.support.web import LOOPBACK, site
 @pytest.fixture(autouse=True)
 def quick_beats_and_no_sweep(monkeypatch):
     monkeypatch.setattr(jobs, "BEAT_SECONDS", 0.1)
-    monkeypatch.setattr(background, "SWEEP_SECONDS", 3600)
+    monkeypatch.setattr(recovery, "SWEEP_SECONDS", 3600)
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ async def test_runs_are_shared_out_within_each_replicas_limit_and_their_jobs_del
 
 
 async def test_the_sweep_takes_a_run_whose_job_is_lost_and_leaves_a_backlog_alone(serve, url, monkeypatch):
-    monkeypatch.setattr(background, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(recovery, "SWEEP_SECONDS", 0.02)
     monkeypatch.setattr(tasks, "QUEUE_SECONDS", 1)
     held = Held()
     client = await serve(held.skill, database=url, limits={"queued_runs": 1})

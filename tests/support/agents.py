@@ -11,11 +11,7 @@ from skillyard.core.limits import Limits
 from skillyard.core.permissions import Caller
 from skillyard.core.skills import Loaded
 from skillyard.core.tasks import Step
-from skillyard.engine.engine import Engine
-from skillyard.engine.requests import Request
-from skillyard.engine.services import Services
-from skillyard.engine.stream import read_log
-from skillyard.engine.threads import Threads
+from skillyard.engine import Engine, Request, Services, Threads, read_log
 from skillyard.search import SkillSearch
 from skillyard.store.blobs import FolderBlobs
 from skillyard.store.entries import SqlEntries

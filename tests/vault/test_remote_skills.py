@@ -10,7 +10,7 @@ import pytest
 from skillyard import Context, Provider, skill
 from skillyard.core.errors import DefinitionError
 from skillyard.core.permissions import Caller
-from skillyard.engine.context.context import frame_of
+from skillyard.engine import active_call
 from skillyard.sources.carrier import Carrier, carrier_of
 from skillyard.sources.mcp import connection, tenants
 from tests.support.data import ROOT
@@ -113,7 +113,7 @@ async def test_each_tenant_reaches_an_mcp_server_as_itself(serve, tmp_path, vaul
     @skill
     async def whoami(ctx: Context) -> str:
         """Name the tenant."""
-        return frame_of(ctx).work.task.tenant
+        return active_call(ctx).step.task.tenant
 
     remote_keys = await tenant_keys(tmp_path / "remote", "default", "ann", "bob")
     keys, vault = await tenant_keys(tmp_path / "data", "ann", "bob", "eve"), await vaults()

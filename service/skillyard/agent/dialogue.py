@@ -15,13 +15,10 @@ from skillyard.agent.offer import Offer, skill_name
 from skillyard.agent.repeats import LAST_WARNING, Repeats
 from skillyard.agent.sizes import as_json, cut, fitting, size, tool_size
 from skillyard.agent.window import Window
+from skillyard.core import telemetry
 from skillyard.core.errors import ContextOverflow, Error, InvalidRequest, SkillyardError
 from skillyard.core.models import Completion, Embedder, Message, Model, Prompt, TextListener, estimate_tokens
-from skillyard.engine import telemetry
-from skillyard.engine.models import complete
-from skillyard.engine.plan import check_size
-from skillyard.engine.work import Work
-from skillyard.engine.workspace import current_files
+from skillyard.engine import ActiveStep, check_size, complete, current_files
 
 EMPTY_REPLY = Error("unreadable_reply", "The reply was empty. Call a tool, or give the answer in words.", True)
 _LEAST_ROOM = 1024
@@ -87,12 +84,12 @@ class Dialogue:
     def check_progress(self) -> None:
         self._repeats.check()
 
-    async def reply(self, work: Work, reach: Reach, on_text: TextListener) -> Completion:
+    async def reply(self, step: ActiveStep, reach: Reach, on_text: TextListener) -> Completion:
         try:
-            completion = await self._ask(work, reach, on_text)
+            completion = await self._ask(step, reach, on_text)
         except ContextOverflow:
             try:
-                completion = await self._ask(work, reach, on_text)
+                completion = await self._ask(step, reach, on_text)
             except ContextOverflow as overflow:
                 advice = "A shorter prompt did not fit either. Set the model's window to its real size."
                 raise ContextOverflow(f"{overflow.message} {advice}", None, True, overflow.details) from None
@@ -100,19 +97,19 @@ class Dialogue:
         if completion.error is None and not message.calls and not message.text.strip():
             return Completion(Message("assistant"), completion.usage, EMPTY_REPLY)
         try:
-            check_size(message.calls, work.services.limits)
+            check_size(message.calls, step.services.limits)
         except InvalidRequest as error:
             return Completion(replace(message, calls=[]), completion.usage, Error("unreadable_reply", error.message))
         return completion
 
     @contextmanager
-    def traced(self, work: Work) -> Iterator[None]:
+    def traced(self, step: ActiveStep) -> Iterator[None]:
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": self._persona.name,
             "gen_ai.provider.name": self._model.provider,
             "gen_ai.request.model": self._model.name,
-            "gen_ai.conversation.id": work.task.conversation or work.task.task_id,
+            "gen_ai.conversation.id": step.task.conversation or step.task.task_id,
         }
         with telemetry.span(f"invoke_agent {self._persona.name}", attributes) as span:
             try:
@@ -124,23 +121,23 @@ class Dialogue:
     async def aclose(self) -> None:
         await self._archive.aclose()
 
-    async def _ask(self, work: Work, reach: Reach, on_text: TextListener) -> Completion:
-        prompt = await self._prompt(work, reach)
+    async def _ask(self, step: ActiveStep, reach: Reach, on_text: TextListener) -> Completion:
+        prompt = await self._prompt(step, reach)
         try:
-            return await complete(work, self._model, prompt, on_text)
+            return await complete(step, self._model, prompt, on_text)
         except ContextOverflow:
             # The real window is smaller than the settings say, so later turns keep to the smaller size too.
             self._room = min(self._room, max((_fixed_size(prompt) + size(prompt.messages)) // 2, _LEAST_ROOM))
             raise
 
-    async def _prompt(self, work: Work, reach: Reach) -> Prompt:
-        room, files = self._room, list(await current_files(work.record))
+    async def _prompt(self, step: ActiveStep, reach: Reach) -> Prompt:
+        room, files = self._room, list(await current_files(step.writer))
         if self._first_files is None:
             self._first_files = sorted(files)
         query = "\n".join(dict.fromkeys([self._first_input, self._newest_input]))
         offered = await self._offer.choose(reach, query, self._model.max_tools, room)
         system = wording.system_prompt(
-            self._persona, offered.folders, work.task.created_at, self._first_files, room, reach.allows
+            self._persona, offered.folders, step.task.created_at, self._first_files, room, reach.allows
         )
         prompt = Prompt(system, [], offered.tools, wording.guidance(reach.allows), bool(files))
         prompt.system = cut(system, room * 3 // 4 - sum(map(tool_size, offered.tools)))
@@ -148,7 +145,7 @@ class Dialogue:
         spare = min(left * 3 // 10, _NOTE_TOKENS)
         self._window.trim(left - spare)
 
-        facts = await self._memory.relevant(work, self._newest_input, spare // 3) if self._memory else []
+        facts = await self._memory.relevant(step, self._newest_input, spare // 3) if self._memory else []
         passages = await self._archive.recall(self._newest_input, self._newest_reply, spare // 2)
         unseen = [path for path in islice(reversed(files), _NEWEST_FILES) if path not in system]
         unseen = fitting(self._window.unmentioned(unseen), spare // 12)

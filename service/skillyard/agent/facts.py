@@ -14,7 +14,7 @@ from skillyard.core.errors import SkillError
 from skillyard.core.models import Embedder
 from skillyard.core.store import Entries
 from skillyard.core.values import digest, now
-from skillyard.engine.work import Work
+from skillyard.engine import ActiveStep
 from skillyard.search import Index
 
 MAX_FACTS = 2000
@@ -104,19 +104,19 @@ class Memory:
         self._embedder = embedder
         self._cache: Cache[Facts] = Cache(_CACHED_KEYS)
 
-    async def facts(self, work: Work) -> Facts:
-        tenant, key = work.task.tenant, work.task.additional_input.get("memory")
+    async def facts(self, step: ActiveStep) -> Facts:
+        tenant, key = step.task.tenant, step.task.additional_input.get("memory")
         if key is None:
             message = 'This task has no memory. Create it with a key, as in "additional_input": {"memory": "alice"}.'
             raise SkillError(message, "no_memory")
-        entries = work.services.entries
+        entries = step.services.entries
         return await self._cache.get((tenant, str(key)), lambda: Facts(entries, tenant, str(key), self._embedder))
 
-    async def relevant(self, work: Work, query: str, tokens: int) -> list[str]:
+    async def relevant(self, step: ActiveStep, query: str, tokens: int) -> list[str]:
         """The nearest, and then the newest: a standing preference has no word in common with most requests."""
-        if work.task.additional_input.get("memory") is None:
+        if step.task.additional_input.get("memory") is None:
             return []
-        facts = await self.facts(work)
+        facts = await self.facts(step)
         times = {fact.text: fact.time for fact in await facts.search(query, _IN_A_PROMPT) + facts.newest(_IN_A_PROMPT)}
         return sorted(fitting(times, tokens)[:_IN_A_PROMPT], key=times.__getitem__)
 

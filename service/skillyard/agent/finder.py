@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from skillyard.catalog.snapshot import Snapshot
+from skillyard.context import Context
 from skillyard.core.names import alias
 from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill, SkillFolder
 from skillyard.core.values import JsonObject, shorten
-from skillyard.engine.context import Context, frame_of
-from skillyard.engine.frame import Frame
-from skillyard.engine.work import Work
+from skillyard.engine import ActiveCall, ActiveStep, active_call
 from skillyard.search import Document, Index, SkillSearch
 
 SEARCH_SKILLS = "search_skills"
@@ -31,16 +30,16 @@ class Reach:
     hidden: frozenset[str]
 
     @classmethod
-    def of(cls, work: Work, frame: Frame | None = None) -> "Reach":
-        catalog, grants = work.catalog, frame.grants if frame else work.grants
+    def of(cls, step: ActiveStep, call: ActiveCall | None = None) -> "Reach":
+        catalog, grants = step.catalog, call.grants if call else step.grants
         useless = [
-            *(MEMORY_SKILLS if work.task.additional_input.get("memory") is None else ()),
+            *(MEMORY_SKILLS if step.task.additional_input.get("memory") is None else ()),
             *(() if catalog.folders else FOLDER_SKILLS),
         ]
         hidden = {name for name in useless if name in catalog.skills and catalog.skills[name].source == "bundled"}
-        while frame:
-            hidden.add(frame.name)
-            frame = frame.parent
+        while call:
+            hidden.add(call.name)
+            call = call.parent
         return cls(catalog, grants, frozenset(hidden))
 
     def allows(self, name: str) -> bool:
@@ -90,8 +89,8 @@ class Finder:
         await self._index.aclose()
 
     async def _run(self, arguments: JsonObject, ctx: Context) -> JsonObject:
-        frame, query = frame_of(ctx), arguments["query"]
-        reach = Reach.of(frame.work, frame)
+        call, query = active_call(ctx), arguments["query"]
+        reach = Reach.of(call.step, call)
         skills = [_entry(alias(it.name), it.description) for it in await self.skills(reach, query, FOUND_AT_ONCE)]
         folders = [_entry(it.name, it.description) for it in await self.folders(reach, query, FOUND_AT_ONCE)]
         return {"skills": skills, "folders": folders} if folders else {"skills": skills}

@@ -14,11 +14,7 @@ from skillyard.agent.wording import Persona
 from skillyard.core.models import Completion, Embedder
 from skillyard.core.skills import Skill
 from skillyard.core.store import StoredStep
-from skillyard.engine.history import step_messages
-from skillyard.engine.models import choose_model
-from skillyard.engine.plan import Plan, decode_plan
-from skillyard.engine.reply import ReplyStream
-from skillyard.engine.work import Work
+from skillyard.engine import ActiveStep, Plan, ReplyStream, choose_model, decode_plan, step_messages
 from skillyard.search import Index, SkillSearch
 
 CACHED_TASKS = 256
@@ -31,16 +27,16 @@ class Agent:
         self._resources = Resources(Finder(search, Index(embedder)), Memory(embedder), embedder)
         self._followers: Cache[_Follower] = Cache(CACHED_TASKS)
 
-    async def take_turn(self, work: Work) -> Completion:
-        follower = await self._followers.get(work.task.task_id, lambda: self._follower(work))
+    async def take_turn(self, step: ActiveStep) -> Completion:
+        follower = await self._followers.get(step.task.task_id, lambda: self._follower(step))
         dialogue = follower.dialogue
-        with dialogue.traced(work), closing(ReplyStream(work, work.step.step_id)) as stream:
-            if work.task.last_event > work.first_event:
+        with dialogue.traced(step), closing(ReplyStream(step, step.body.step_id)) as stream:
+            if step.task.last_event > step.first_event:
                 # The turn was begun before a crash, and some of its text may have been sent.
                 stream("", replace=True)
-            await follower.catch_up(work)
+            await follower.catch_up(step)
             dialogue.check_progress()
-            return await dialogue.reply(work, Reach.of(work), stream)
+            return await dialogue.reply(step, Reach.of(step), stream)
 
     def skills(self, sub_agents: Mapping[str, SubAgentSettings]) -> list[Skill]:
         return [
@@ -53,11 +49,11 @@ class Agent:
         for part in self._followers, self._resources.finder, self._resources.memory:
             await part.aclose()
 
-    def _follower(self, work: Work) -> "_Follower":
-        settings, instructions = self._settings, work.task.additional_input.get("instructions") or ""
+    def _follower(self, step: ActiveStep) -> "_Follower":
+        settings, instructions = self._settings, step.task.additional_input.get("instructions") or ""
         persona = Persona(settings.name, settings.role, settings.goals, instructions)
-        dialogue = Dialogue(self._resources, persona, choose_model(work, work.grants))
-        dialogue.hear([work.task.input])
+        dialogue = Dialogue(self._resources, persona, choose_model(step, step.grants))
+        dialogue.hear([step.task.input])
         return _Follower(dialogue)
 
 
@@ -69,16 +65,16 @@ class _Follower:
         self._steps_read = 0
         self._heard_since = 0
 
-    async def catch_up(self, work: Work) -> None:
-        while (unread := work.task.progress.steps - 1 - self._steps_read) > 0:
-            steps = await work.services.store.steps(work.task.task_id, self._steps_read, min(unread, _STEPS_AT_ONCE))
+    async def catch_up(self, step: ActiveStep) -> None:
+        while (unread := step.task.progress.steps - 1 - self._steps_read) > 0:
+            steps = await step.services.store.steps(step.task.task_id, self._steps_read, min(unread, _STEPS_AT_ONCE))
             assert steps, "A step is on disk before the next one begins."
             for stored in steps:
                 self._read(stored)
-        if work.plan.said:
+        if step.plan.said:
             # What the dialogue has heard cannot be taken back, so it must be in the record first.
-            await work.record.commit()
-            self._hear(work.plan)
+            await step.writer.commit()
+            self._hear(step.plan)
 
     async def aclose(self) -> None:
         await self.dialogue.aclose()

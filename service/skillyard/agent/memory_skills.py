@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 from skillyard.agent.facts import Facts, Memory
 from skillyard.agent.finder import one_argument
 from skillyard.agent.sizes import as_json
+from skillyard.context import Context
 from skillyard.core.errors import SkillError
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject
-from skillyard.engine.context import Context, frame_of
+from skillyard.engine import active_call
 
 MAX_CHARACTERS = 2000
 _RECALLED = 10
@@ -21,7 +22,7 @@ def memory_skills(memory: Memory) -> list[Skill]:
         async def run(arguments: JsonObject, ctx: Context) -> object:
             if not (text := arguments[argument].strip()):
                 raise SkillError(f"The {argument} is empty.", "invalid_arguments")
-            return await action(await memory.facts(frame_of(ctx).work), text)
+            return await action(await memory.facts(active_call(ctx).step), text)
 
         return Skill(
             name=action.__name__,

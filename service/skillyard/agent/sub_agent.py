@@ -10,26 +10,25 @@ from skillyard.agent.dialogue import Dialogue, Resources
 from skillyard.agent.finder import Reach, one_argument
 from skillyard.agent.settings import SubAgentSettings
 from skillyard.agent.wording import Persona
+from skillyard.context import Context
 from skillyard.core.calls import Call
 from skillyard.core.errors import ModelError, SkillError
 from skillyard.core.models import Completion, Message
 from skillyard.core.permissions import Permissions
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject, shorten
-from skillyard.engine.context import Context, frame_of
-from skillyard.engine.models import choose_model
-from skillyard.engine.references import rename_references
+from skillyard.engine import active_call, choose_model, rename_references
 from skillyard.replies import result_text
 
 
 def sub_agent(name: str, settings: SubAgentSettings, resources: Resources) -> Skill:
     async def run(arguments: JsonObject, ctx: Context) -> str:
-        frame = frame_of(ctx)
-        model = choose_model(frame.work, frame.grants, settings.model)
+        call = active_call(ctx)
+        model = choose_model(call.step, call.grants, settings.model)
         persona = Persona(name, settings.role, settings.goals)
-        async with aclosing(Dialogue(resources, persona, model, frame.grants.allows("skills", "recall"))) as dialogue:
+        async with aclosing(Dialogue(resources, persona, model, call.grants.allows("skills", "recall"))) as dialogue:
             dialogue.hear([arguments["task"]])
-            with dialogue.traced(frame.work):
+            with dialogue.traced(call.step):
                 return await _work_out(ctx, dialogue, settings.max_steps)
 
     task = {"type": "string", "minLength": 1, "description": "What to do, in full. The agent sees nothing else."}
@@ -69,28 +68,28 @@ async def _work_out(ctx: Context, dialogue: Dialogue, max_steps: int) -> str:
 
 
 def _place(ctx: Context, number: int) -> tuple[str, str, str]:
-    task = frame_of(ctx).work.task
+    task = active_call(ctx).step.task
     return task.tenant, f"task/{task.task_id}", f"agent/{ctx.idempotency_key}/{number}"
 
 
 async def _stored_reply(ctx: Context, number: int) -> Completion | None:
-    entry = await frame_of(ctx).work.services.entries.get(*_place(ctx, number))
+    entry = await active_call(ctx).step.services.entries.get(*_place(ctx, number))
     return None if entry is None else msgspec.json.decode(entry.value, type=Completion)
 
 
 async def _new_reply(ctx: Context, dialogue: Dialogue, number: int, max_steps: int) -> Completion:
-    frame = frame_of(ctx)
-    work = frame.work
+    call = active_call(ctx)
+    step = call.step
     dialogue.check_progress()
     if number > max_steps:
-        raise SkillError(f"{frame.name} has used its {max_steps} turns, and has no answer.", "max_steps")
-    if work.task.progress.turns >= work.max_turns:
-        raise SkillError(f"The task has used its {work.max_turns} turns, so {frame.name} has no answer.", "max_steps")
+        raise SkillError(f"{call.name} has used its {max_steps} turns, and has no answer.", "max_steps")
+    if step.task.progress.turns >= step.max_turns:
+        raise SkillError(f"The task has used its {step.max_turns} turns, so {call.name} has no answer.", "max_steps")
     # Counted first, so that agents running side by side cannot overdraw the budget.
-    work.task.progress.turns += 1
-    completion = await dialogue.reply(work, Reach.of(work, frame), _unheard)
-    await work.record.commit()
-    if not await work.services.entries.swap(*_place(ctx, number), msgspec.json.encode(completion), None):
+    step.task.progress.turns += 1
+    completion = await dialogue.reply(step, Reach.of(step, call), _unheard)
+    await step.writer.commit()
+    if not await step.services.entries.swap(*_place(ctx, number), msgspec.json.encode(completion), None):
         # Another process got there first, and its reply may already have been acted on.
         return await _stored_reply(ctx, number) or completion
     if completion.message.calls and completion.message.text.strip():

@@ -8,7 +8,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
 from skillyard.core import errors
-from skillyard.engine.outcome import safe_error
+from skillyard.engine import safe_error
 
 STATUS: dict[type[errors.SkillyardError], int] = {
     errors.Unauthorized: 401,

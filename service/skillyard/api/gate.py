@@ -12,8 +12,8 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from skillyard.api.errors import error_reply
 from skillyard.api.replies import send_bytes
+from skillyard.core import telemetry
 from skillyard.core.errors import Forbidden
-from skillyard.engine import telemetry
 from skillyard.runtime import Runtime
 
 logger = logging.getLogger("skillyard.requests")

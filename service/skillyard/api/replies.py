@@ -12,7 +12,7 @@ from sse_starlette import EventSourceResponse
 
 from skillyard.core.events import Event
 from skillyard.core.tasks import Artifact
-from skillyard.engine.record import encode
+from skillyard.core.values import encode
 
 JSON = "application/json"
 # Some clients split lines at these as well, though the SSE standard does not.

@@ -19,9 +19,7 @@ from skillyard.core.permissions import Caller
 from skillyard.core.store import RequestKey
 from skillyard.core.tasks import Task
 from skillyard.core.values import Json, digest
-from skillyard.engine.requests import explained, read_as
-from skillyard.engine.stream import follow
-from skillyard.engine.tickets import StepTicket
+from skillyard.engine import Submission, explained, read_as
 from skillyard.runtime import Runtime
 from skillyard.runtime.keys import Key
 
@@ -111,7 +109,7 @@ class Exchange:
             raise InvalidRequest(f"An Idempotency-Key may have {MAX_KEY_LENGTH} characters.")
         return RequestKey(ascii(self.scope["path"].rstrip("/"))[1:-1], key, digest(body))
 
-    async def step_reply(self, submit: Callable[[], StepTicket]) -> ASGIApp:
+    async def step_reply(self, submit: Callable[[], Submission]) -> ASGIApp:
         if not self.wants_events:
             return bytes_reply(await submit().reply())
         # Read first, so that a bad header refuses the request before anything runs.
@@ -123,7 +121,7 @@ class Exchange:
                 return bytes_reply(b"", 204)
             seen = min(seen, (await self.engine.task(self.caller, task_id)).last_event)
         limits = self.services.limits
-        pages = follow(self.services, task_id, max(seen, first_event - 1), step_id)
+        pages = self.engine.follow(task_id, max(seen, first_event - 1), step_id)
         return event_reply(pages, limits.heartbeat_seconds, limits.drain_seconds)
 
 

@@ -8,8 +8,8 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 
 from skillyard.api.routing import Exchange
 from skillyard.core.errors import InvalidRequest, TooLarge
+from skillyard.core.paths import MAX_PATH_BYTES, clean_path
 from skillyard.core.tasks import Artifact
-from skillyard.engine.workspace import MAX_PATH_BYTES, clean_path
 
 FORM_ALLOWANCE_BYTES = 64 * 1024
 EXPECTED = "Send multipart/form-data with one file in the field 'file', as in curl -F file=@notes.txt."

@@ -11,7 +11,7 @@ from skillyard.core.store import Store
 from skillyard.core.tasks import Artifact, TaskStatus
 from skillyard.core.tasks import Task as StoredTask
 from skillyard.core.values import JsonObject
-from skillyard.engine.requests import BatchInput, TaskInput
+from skillyard.engine import BatchInput, TaskInput
 
 
 class TaskRequest(Struct):

@@ -45,8 +45,7 @@ def call(name: str, arguments: str, files: tuple[Path, ...], output: Path | None
 
     async def run_one(runtime: "Runtime", out: TextIO) -> int:
         from skillyard.cli.terminal import run_task
-        from skillyard.engine.outcome import whole_result
-        from skillyard.engine.requests import Request
+        from skillyard.engine import Request, whole_result
 
         step = await run_task(runtime, Request("", {"calls": calls}), files, output, lambda _: None)
         if not step.additional_output.results:
@@ -88,7 +87,7 @@ def run(
     async def run_whole(runtime: "Runtime", out: TextIO) -> int:
         from skillyard.cli.live import LiveView, print_event
         from skillyard.cli.terminal import run_task
-        from skillyard.engine.requests import Request
+        from skillyard.engine import Request
 
         if not runtime.engine.services.models:
             raise SettingsError("A task needs a model. Give --model local, openai:MODEL or anthropic:MODEL.")

@@ -17,12 +17,7 @@ from skillyard.core.events import Event
 from skillyard.core.interactions import Interaction
 from skillyard.core.permissions import Caller
 from skillyard.core.tasks import Step
-from skillyard.engine.context.files import file_chunks
-from skillyard.engine.engine import Engine
-from skillyard.engine.history import decode_step
-from skillyard.engine.question_text import read_answer
-from skillyard.engine.requests import Request
-from skillyard.engine.stream import follow
+from skillyard.engine import Engine, Request, decode_step, file_chunks, read_answer
 from skillyard.runtime import Runtime
 
 
@@ -61,7 +56,7 @@ def _writing(folder: Path, consequence: str) -> Iterator[None]:
 
 
 async def _watch(engine: Engine, task_id: str, show: Callable[[Event[msgspec.Raw]], None]) -> Step:
-    async for events in follow(engine.services, task_id, 0):
+    async for events in engine.follow(task_id, 0):
         for event in events:
             show(event)
             if event.type == "step.finished":

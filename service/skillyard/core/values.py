@@ -15,6 +15,8 @@ JsonObject: TypeAlias = dict[str, Any]
 _ID = re.compile(r"[0-9a-f-]{36}")
 _last_tick = 0
 
+encode = msgspec.json.Encoder().encode
+
 
 def new_id() -> str:
     """A version 7 UUID. Ids sort by creation, which keeps index inserts local and makes an id a cursor."""

@@ -1,27 +1,29 @@
 """Everything that changes a task. Each door of the service comes here."""
 
 import asyncio
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
+import msgspec
+
 from skillyard.core.errors import InvalidRequest, SkillError, Unavailable
+from skillyard.core.events import Event
 from skillyard.core.permissions import Caller
 from skillyard.core.store import SERVICE_TENANT, KeyUse, LeaseLost, RequestKey
 from skillyard.core.tasks import Artifact, Task
 from skillyard.core.values import Json, JsonObject, new_id, now
-from skillyard.engine.admission import settle
-from skillyard.engine.amendments import AddFile, Amendment, Cancel, Decide, StartRun, Steer
-from skillyard.engine.background import Background
-from skillyard.engine.mailbox import Letter, Mailbox
-from skillyard.engine.plan import Plan, plan_batch
-from skillyard.engine.record import TaskRecord
-from skillyard.engine.records import HeldElsewhere, Records, find_task
-from skillyard.engine.requests import BatchInput, Request, TaskInput, read_as
+from skillyard.engine.log.reading import follow
 from skillyard.engine.services import Services
-from skillyard.engine.stepping import Stepping
-from skillyard.engine.tickets import StepTicket, Tickets
-from skillyard.engine.workspace import new_artifact, store_bytes
+from skillyard.engine.step.plan import BatchInput, Plan, Request, TaskInput, plan_batch, read_as
+from skillyard.engine.step.start import settle
+from skillyard.engine.task.commands import AddFile, Cancel, Command, Decide, StartRun, Steer
+from skillyard.engine.task.files import new_artifact, store_bytes
+from skillyard.engine.task.jobs import Jobs, Submission
+from skillyard.engine.task.mailbox import Letter, Mailbox
+from skillyard.engine.task.recovery import Recovery
+from skillyard.engine.task.submissions import Submissions
+from skillyard.engine.task.writer import HeldElsewhere, TaskWriter, Writers, find_task
 
 Value = TypeVar("Value")
 
@@ -29,43 +31,47 @@ Value = TypeVar("Value")
 class Engine:
     def __init__(self, services: Services) -> None:
         self.services = services
-        self._records = Records(services)
-        self._tickets = Tickets(services)
+        self._writers = Writers(services)
+        self._jobs = Jobs(services)
         self._mailbox = Mailbox(services)
-        self._background = Background(services, self._records, self._tickets)
-        self._stepping = Stepping(services, self._records, self._tickets, self._background)
+        self._recovery = Recovery(services, self._writers, self._jobs)
+        self._submissions = Submissions(services, self._writers, self._jobs, self._recovery)
         self._loops: list[asyncio.Task[None]] = []
 
     def start(self, recover: bool) -> None:
         """Begin to hear other processes. With `recover`, also finish what stopped ones left, and expire questions."""
-        self._loops.append(asyncio.create_task(self._mailbox.serve_forever(self._amend)))
+        self._loops.append(asyncio.create_task(self._mailbox.serve_forever(self._command)))
         if recover:
-            self._loops.append(asyncio.create_task(self._background.sweep_forever()))
+            self._loops.append(asyncio.create_task(self._recovery.sweep_forever()))
 
     async def aclose(self) -> None:
         """Let running steps end, for a bounded time. The rest are left for the next process to finish."""
-        self._tickets.closed = True
-        jobs = self._tickets.jobs
+        self._jobs.closed = True
+        jobs = self._jobs.jobs
         if jobs:
             await asyncio.wait(jobs, timeout=self.services.limits.drain_seconds)
         for loop in self._loops:
             loop.cancel()
-        for record in self._records.all_open():
-            record.fail(Unavailable("The service shut down."))
+        for writer in self._writers.all_open():
+            writer.fail(Unavailable("The service shut down."))
         if jobs:
             await asyncio.wait(jobs, timeout=1)
 
     @property
     def steps_in_flight(self) -> int:
-        return len(self._tickets.jobs)
+        return len(self._jobs.jobs)
 
     async def check_ready(self) -> None:
-        if self._tickets.closed:
+        if self._jobs.closed:
             raise Unavailable("The service is shutting down.", retryable=True)
         await self.services.entries.put(SERVICE_TENANT, "health", "probe", b"{}")
 
     async def task(self, caller: Caller, task_id: str) -> Task:
         return await find_task(self.services.store, caller.tenant, task_id)
+
+    def follow(self, task_id: str, after: int, step_id: str | None = None) -> AsyncIterator[list[Event[msgspec.Raw]]]:
+        """Pages of events, until the step finishes or, with no step, until the task has."""
+        return follow(self.services.store, self.services.wakeups, task_id, after, step_id)
 
     async def create_task(
         self, caller: Caller, request: Request, key: RequestKey | None = None, run: bool = False
@@ -73,58 +79,58 @@ class Engine:
         """With `run`, the commit that stores the task also starts its run."""
 
         async def create() -> Task:
-            if use := await self._tickets.earlier_use(caller.tenant, key):
+            if use := await self._jobs.earlier_use(caller.tenant, key):
                 return await self.task(caller, use.task_id)
             task, _ = self._new_task(caller, request)
-            async with self._records.open(caller.tenant, task.task_id, task) as record:
-                record.change.keys += [KeyUse(key, task.task_id, None)] if key else []
+            async with self._writers.open(caller.tenant, task.task_id, task) as writer:
+                writer.change.keys += [KeyUse(key, task.task_id, None)] if key else []
                 if run:
-                    await StartRun().apply(record, caller)
-                await record.commit()
-            await self._background.hand_over(task)
+                    await StartRun().apply(writer, caller)
+                await writer.commit()
+            await self._recovery.hand_over(task)
             return task
 
         return await _retried(create)
 
-    def call(self, caller: Caller, additional_input: JsonObject, key: RequestKey | None = None) -> StepTicket:
+    def call(self, caller: Caller, additional_input: JsonObject, key: RequestKey | None = None) -> Submission:
         """Make a task of one batch, and run it."""
 
-        def attempt(ticket: StepTicket) -> Awaitable[bytes]:
+        def attempt(submission: Submission) -> Awaitable[bytes]:
             task, plan = self._new_task(caller, Request("", additional_input))
             if plan is None:
                 raise InvalidRequest('Give "calls", such as [{"name": "current_time"}], or a model\'s "model_output".')
             plan.last = True
-            return self._stepping.first_step(caller, ticket, task, plan)
+            return self._submissions.first_step(caller, submission, task, plan)
 
         return self._issue(caller, key, attempt)
 
-    def step(self, caller: Caller, task_id: str, request: Request, key: RequestKey | None = None) -> StepTicket:
+    def step(self, caller: Caller, task_id: str, request: Request, key: RequestKey | None = None) -> Submission:
         batch = read_as(request.additional_input or {}, BatchInput, "additional_input")
         return self._issue(
-            caller, key, lambda ticket: self._stepping.next_step(caller, ticket, task_id, request, batch)
+            caller, key, lambda submission: self._submissions.next_step(caller, submission, task_id, request, batch)
         )
 
     async def run(self, caller: Caller, task_id: str, key: RequestKey | None = None) -> Task:
         """Let the task step by itself until it ends."""
-        return await self._amend(caller, task_id, StartRun(key=key))
+        return await self._command(caller, task_id, StartRun(key=key))
 
     async def carry_on(self, tenant: str, task_id: str) -> None:
         """What a queued run's job does. It returns when the run ends, waits, or turns out to be another's."""
-        if driving := self._background.drive(tenant, task_id):
+        if driving := self._recovery.drive(tenant, task_id):
             await asyncio.wait([driving])
 
     async def steer(self, caller: Caller, task_id: str, text: str, key: RequestKey | None = None) -> Task:
-        return await self._amend(caller, task_id, Steer(text, key=key))
+        return await self._command(caller, task_id, Steer(text, key=key))
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
         """Returns once the task is cancelled. A finished task stays as it is."""
 
         async def settled() -> Task:
-            async with self._records.open(caller.tenant, task_id) as record, record.turn:
-                await settle(record)
-                return record.task
+            async with self._writers.open(caller.tenant, task_id) as writer, writer.turn:
+                await settle(writer)
+                return writer.task
 
-        await self._amend(caller, task_id, Cancel())
+        await self._command(caller, task_id, Cancel())
         return await _retried(settled)
 
     async def answer(
@@ -135,14 +141,14 @@ class Engine:
         action: str,
         values: Json = None,
         key: RequestKey | None = None,
-    ) -> StepTicket:
+    ) -> Submission:
         """Decide a question. The ticket is for the resume step that this starts."""
-        await self._amend(caller, task_id, Decide(interaction_id, action, values, key=key))
-        ticket = StepTicket(None)
-        ticket.job = self._tickets.spawn(
-            _retried(lambda: self._stepping.taken_step(caller, ticket, task_id, interaction_id))
+        await self._command(caller, task_id, Decide(interaction_id, action, values, key=key))
+        submission = Submission(None)
+        submission.job = self._jobs.spawn(
+            _retried(lambda: self._submissions.taken_step(caller, submission, task_id, interaction_id))
         )
-        return ticket
+        return submission
 
     async def store_upload(self, task: Task, chunks: AsyncIterable[bytes]) -> tuple[str, int]:
         """The id and size of bytes that `add_upload` can then name: a form may give the path after the file."""
@@ -150,7 +156,7 @@ class Engine:
 
     async def add_upload(self, caller: Caller, task_id: str, stored: tuple[str, int], path: str) -> Artifact:
         artifact = new_artifact(stored[0], path, stored[1], agent_created=False)
-        await self._amend(caller, task_id, AddFile(artifact))
+        await self._command(caller, task_id, AddFile(artifact))
         return artifact
 
     def check_task(self, caller: Caller, request: Request) -> None:
@@ -173,32 +179,34 @@ class Engine:
         return task, plan
 
     def _issue(
-        self, caller: Caller, key: RequestKey | None, attempt: Callable[[StepTicket], Awaitable[bytes]]
-    ) -> StepTicket:
-        return self._tickets.issue(
-            caller.tenant, key, lambda ticket: self._stepping.once(caller, ticket, lambda: attempt(ticket))
+        self, caller: Caller, key: RequestKey | None, attempt: Callable[[Submission], Awaitable[bytes]]
+    ) -> Submission:
+        return self._jobs.issue(
+            caller.tenant,
+            key,
+            lambda submission: self._submissions.once(caller, submission, lambda: attempt(submission)),
         )
 
-    async def _amend(self, caller: Caller, task_id: str, amendment: Amendment) -> Task:
+    async def _command(self, caller: Caller, task_id: str, command: Command) -> Task:
         while True:
             try:
-                async with self._records.open(caller.tenant, task_id, wait=False) as record:
-                    await self._apply(amendment, record, caller)
-                await self._background.hand_over(record.task)
-                return record.task
+                async with self._writers.open(caller.tenant, task_id, wait=False) as writer:
+                    await self._apply(command, writer, caller)
+                await self._recovery.hand_over(writer.task)
+                return writer.task
             except HeldElsewhere as held:
-                if task := await self._mailbox.send(held.owner, Letter(caller, task_id, amendment)):
+                if task := await self._mailbox.send(held.owner, Letter(caller, task_id, command)):
                     return task
             except LeaseLost:
                 continue
 
-    async def _apply(self, amendment: Amendment, record: TaskRecord, caller: Caller) -> None:
+    async def _apply(self, command: Command, writer: TaskWriter, caller: Caller) -> None:
         # A repeat must find the first one's key on disk, or its own would fail a commit that a running step shares.
-        async with record.keyed_amendment if amendment.key else nullcontext():
-            if not await self._tickets.earlier_use(caller.tenant, amendment.key):
-                await amendment.apply(record, caller)
-                record.change.keys += [KeyUse(amendment.key, record.task.task_id, None)] if amendment.key else []
-                await record.commit()
+        async with writer.keyed_command if command.key else nullcontext():
+            if not await self._jobs.earlier_use(caller.tenant, command.key):
+                await command.apply(writer, caller)
+                writer.change.keys += [KeyUse(command.key, writer.task.task_id, None)] if command.key else []
+                await writer.commit()
 
 
 async def _retried(attempt: Callable[[], Awaitable[Value]]) -> Value:

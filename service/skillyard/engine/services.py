@@ -12,15 +12,15 @@ from skillyard.core.limits import Limits
 from skillyard.core.models import Completion, Model, Reranker
 from skillyard.core.operations import Meter, RunQueue
 from skillyard.core.store import Blobs, Entries, Store
-from skillyard.engine.threads import Threads
-from skillyard.engine.wakeups import Wakeups
+from skillyard.engine.call.threads import Threads
+from skillyard.engine.log.reading import Wakeups
 
 if TYPE_CHECKING:
-    from skillyard.engine.work import Work
+    from skillyard.engine.step.active import ActiveStep
 
 
 class Agent(Protocol):
-    async def take_turn(self, work: "Work") -> Completion:
+    async def take_turn(self, step: "ActiveStep") -> Completion:
         """Ask the task's model what to do next. A `SkillyardError` ends the task."""
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from skillyard.core.errors import SettingsError
 from skillyard.core.store import OUTBOX, SERVICE_TENANT, Entry
-from skillyard.engine.engine import Engine
+from skillyard.engine import Engine
 from skillyard.runtime.storage import NEEDS_EXTRA, postgres_url
 from skillyard.settings import Settings
 

@@ -15,7 +15,7 @@ from skillyard.core.calls import CallResult
 from skillyard.core.errors import Unavailable
 from skillyard.core.models import Usage
 from skillyard.core.store import OUTBOX, SERVICE_TENANT
-from skillyard.engine.engine import Engine
+from skillyard.engine import Engine
 from skillyard.store.database import Database
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from opentelemetry import trace
 
 from skillyard.core.errors import SettingsError
 from skillyard.core.redaction import redact_log
-from skillyard.engine.telemetry import is_tracing
+from skillyard.core.telemetry import is_tracing
 from skillyard.settings import Settings
 
 

@@ -12,9 +12,7 @@ from skillyard.core.models import Model
 from skillyard.core.skills import Loaded
 from skillyard.core.store import Entries
 from skillyard.egress import Egress
-from skillyard.engine.engine import Engine
-from skillyard.engine.services import Services
-from skillyard.engine.threads import Threads
+from skillyard.engine import Engine, Services, Threads
 from skillyard.runtime.directories import Directories
 from skillyard.runtime.endpoints import Endpoints
 from skillyard.runtime.jobs import open_jobs, work_jobs

@@ -14,7 +14,7 @@ from skillyard.sources.outcomes import leaves_unknown, passed_on
 if TYPE_CHECKING:
     import httpx
 
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 
 class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):

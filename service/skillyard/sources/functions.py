@@ -9,13 +9,13 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args
 
 import msgspec
 
+from skillyard.context import Context
 from skillyard.core.credentials import CredentialNeed
 from skillyard.core.errors import DefinitionError
 from skillyard.core.hooks import CallInfo, Hook, Moment
 from skillyard.core.permissions import Permissions
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject
-from skillyard.engine.context import Context
 from skillyard.schema import context_parameters, describe, read_signature
 
 Parameters = ParamSpec("Parameters")

@@ -12,7 +12,7 @@ from skillyard.core.errors import Error, Interrupted, SkillError, SkillyardError
 from skillyard.core.values import Json, JsonObject
 
 if TYPE_CHECKING:
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 MAX_REPLY_BYTES = 64 * 2**20
 

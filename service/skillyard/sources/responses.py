@@ -8,10 +8,11 @@ from email.message import Message
 
 import httpx
 
+from skillyard.context import Context
 from skillyard.core.errors import DefinitionError, Interrupted, SkillError
 from skillyard.core.redaction import Redactor
 from skillyard.core.values import Json
-from skillyard.engine.context.context import Context, frame_of
+from skillyard.engine import active_call
 from skillyard.sources.carrier import HEADER_NAME, Carrier
 from skillyard.sources.outcomes import MAX_REPLY_BYTES, refusal, too_large, unreachable
 
@@ -133,7 +134,7 @@ async def exchange_for(
         token = ctx.credentials[carrier.provider].token
         request.url = carrier.in_url(request.url, token)
         request.headers.update(carrier.in_headers({}, token))
-    return replace(await exchange(client, request, idempotent=idempotent), redactor=frame_of(ctx).work.redactor)
+    return replace(await exchange(client, request, idempotent=idempotent), redactor=active_call(ctx).step.redactor)
 
 
 async def exchange(client: httpx.AsyncClient, request: httpx.Request, *, idempotent: bool) -> Reply:

@@ -19,19 +19,19 @@ from skillyard.core.permissions import Caller
 from skillyard.core.skills import Loaded, Skill
 from skillyard.core.tasks import Step, Task
 from skillyard.core.values import Json, JsonObject
-from skillyard.engine.context import Context, frame_of
-from skillyard.engine.context.children import error_of
+from skillyard.engine.call.active import Waiting
+from skillyard.engine.call.children import error_of
+from skillyard.engine.call.outcome import whole_result
+from skillyard.engine.call.threads import Threads
+from skillyard.engine.context import Context, active_call
 from skillyard.engine.context.state import KEY_PREFIX, StateScope, state_space
 from skillyard.engine.engine import Engine
-from skillyard.engine.frame import Waiting
-from skillyard.engine.interactions import ask, checked_answer, close_question
-from skillyard.engine.ledger import Question
-from skillyard.engine.outcome import whole_result
-from skillyard.engine.requests import Request
+from skillyard.engine.log.reading import read_log
+from skillyard.engine.log.replay import Question
 from skillyard.engine.services import Services
-from skillyard.engine.stream import read_log
-from skillyard.engine.threads import Threads
-from skillyard.engine.workspace import one_chunk, read_bytes
+from skillyard.engine.step.plan import Request
+from skillyard.engine.task.files import one_chunk, read_bytes
+from skillyard.engine.wait.interactions import ask, checked_answer, close_question
 from skillyard.schema import normalise
 from skillyard.sources.functions import skill as make_skill
 from skillyard.store.blobs import MemoryBlobs
@@ -166,17 +166,17 @@ class Harness:
         return ("approve", None) if asked.schema is None and answer is True else ("submit", normalise(answer))
 
     def _answer_at_once(self, ctx: Context) -> None:
-        frame, real_ask = frame_of(ctx), ctx.ask
+        call, real_ask = active_call(ctx), ctx.ask
 
         async def answered(title: str, **options: Any) -> Json:
             try:
                 return await real_ask(title, **options)
             except Waiting:
-                frame.is_waiting, asked = False, frame.work.task.progress.interactions[-1]
+                call.is_waiting, asked = False, call.step.task.progress.interactions[-1]
             answer = checked_answer(asked, TESTER, *self._answer(asked))
-            close_question(frame.work.record, answer)
-            frame.work.ledger.questions[asked.call_id, asked.number] = Question(asked, answer)
-            return ask(frame, asked.number, asked.kind, asked.title, asked.schema)
+            close_question(call.step.writer, answer)
+            call.step.replay.questions[asked.call_id, asked.number] = Question(asked, answer)
+            return ask(call, asked.number, asked.kind, asked.title, asked.schema)
 
         vars(ctx)["ask"] = answered
 

@@ -10,9 +10,9 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from skillyard.core.calls import Call
 from skillyard.core.errors import DefinitionError, SkillError, SkillyardError
+from skillyard.core.paths import clean_path
 from skillyard.core.skills import Problem, Skill
 from skillyard.core.values import Json, JsonObject
-from skillyard.engine.workspace import clean_path
 from skillyard.schema import Validator, normalise
 
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")

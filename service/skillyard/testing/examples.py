@@ -18,15 +18,9 @@ from skillyard.core.errors import SkillError, SkillyardError
 from skillyard.core.interactions import Interaction
 from skillyard.core.permissions import Caller
 from skillyard.core.skills import Problem, Skill
-from skillyard.core.values import Json, new_id, shorten
+from skillyard.core.values import Json, encode, new_id, shorten
 from skillyard.egress import Egress
-from skillyard.engine.engine import Engine
-from skillyard.engine.history import decode_step
-from skillyard.engine.outcome import whole_result
-from skillyard.engine.record import encode
-from skillyard.engine.requests import Request
-from skillyard.engine.services import Services
-from skillyard.engine.workspace import one_chunk
+from skillyard.engine import Engine, Request, Services, decode_step, one_chunk, whole_result
 from skillyard.runtime import Runtime
 from skillyard.schema import Validator
 from skillyard.settings import Settings

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import httpx
 from msgspec import UNSET
 
-from skillyard.engine.record import encode
+from skillyard.core.values import encode
 from skillyard.testing.example_format import HttpMock
 
 

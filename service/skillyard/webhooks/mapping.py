@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from skillyard.core.errors import InvalidRequest, SkillError
+from skillyard.core.pointers import follow_pointer, is_pointer
 from skillyard.core.values import Json, JsonObject, shorten
-from skillyard.engine.references import follow_pointer, is_pointer
-from skillyard.engine.requests import Request
+from skillyard.engine import Request
 from skillyard.webhooks.signatures import Scheme
 
 PAYLOAD_CHARACTERS = 24_000

@@ -11,8 +11,7 @@ from skillyard.core.errors import Forbidden, InvalidRequest, NotFound, Skillyard
 from skillyard.core.permissions import Caller, Grants
 from skillyard.core.store import SERVICE_TENANT, RequestKey
 from skillyard.core.values import Json, is_id, new_id, now
-from skillyard.engine.engine import Engine
-from skillyard.engine.requests import Request, has_batch
+from skillyard.engine import Engine, Request, has_batch
 from skillyard.vault.stored import StoredVault
 from skillyard.webhooks.github import REPOSITORY, GitHubHooks, HookUnknown
 from skillyard.webhooks.mapping import NewTrigger, Trigger, check_markers, event_name, task_request, wants

@@ -10,7 +10,7 @@ from mcp import types
 from skillyard.api.mcp.peer import Peer
 from skillyard.core.errors import NotFound, TooLarge
 from skillyard.core.tasks import Artifact
-from skillyard.engine.workspace import read_bytes
+from skillyard.engine import read_bytes
 
 PREFIX = "skillyard://artifacts/"
 FIRST_REVISION_WITH_LINKS = "2025-06-18"

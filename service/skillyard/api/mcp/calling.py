@@ -19,10 +19,7 @@ from skillyard.core.interactions import Interaction
 from skillyard.core.store import RequestKey
 from skillyard.core.tasks import Artifact, Step, Task
 from skillyard.core.values import Json, digest
-from skillyard.engine.history import decode_step
-from skillyard.engine.interactions import APPROVAL
-from skillyard.engine.outcome import safe_error, whole_result
-from skillyard.engine.tickets import StepTicket
+from skillyard.engine import APPROVAL, Submission, decode_step, safe_error, whole_result
 
 KEY_META = "skillyard/idempotency_key"
 MAX_BAD_ANSWERS = 3
@@ -40,7 +37,7 @@ class ToolCall:
         self._batch = {"calls": [{"name": params.name, "arguments": {"$literal": params.arguments or {}}}]}
         self._key: Json = (request.meta or {}).get(KEY_META) or peer.key
         self._progress = Progress(request, self._engine.services.store)
-        self._ticket: StepTicket | None = None
+        self._ticket: Submission | None = None
         self._task_id: str | None = None
         self._bad_answers = 0
         self._faults: dict[str, str] = {}

@@ -12,7 +12,7 @@ from skillyard.api.mcp.server import build_server
 from skillyard.api.replies import json_reply
 from skillyard.api.routing import Exchange
 from skillyard.core.errors import InvalidRequest
-from skillyard.engine.record import encode
+from skillyard.core.values import encode
 
 
 async def handle(exchange: Exchange) -> ASGIApp:

@@ -4,7 +4,7 @@ import msgspec
 
 from skillyard.api.mcp.peer import Request
 from skillyard.core.store import Store
-from skillyard.engine.stream import read_log
+from skillyard.engine import read_log
 
 # The protocol wants each number above the last, also when only the message is new.
 NUDGE = 0.001

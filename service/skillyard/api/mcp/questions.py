@@ -3,10 +3,8 @@
 from mcp import types
 
 from skillyard.core.interactions import Interaction
-from skillyard.core.values import Json, JsonObject
-from skillyard.engine.interactions import APPROVAL
-from skillyard.engine.question_text import read_answer
-from skillyard.engine.record import encode
+from skillyard.core.values import Json, JsonObject, encode
+from skillyard.engine import APPROVAL, read_answer
 
 ANSWER = "answer"
 

@@ -12,9 +12,8 @@ from litestar.types import Message, Send
 from mcp import MCPError, types
 
 from skillyard.api.routing import Exchange
-from skillyard.core.values import Json, JsonObject, is_id, new_id
-from skillyard.engine.record import encode
-from skillyard.engine.tickets import StepTicket
+from skillyard.core.values import Json, JsonObject, encode, is_id, new_id
+from skillyard.engine import Submission
 
 SESSION_HEADER = "mcp-session-id"
 CAN_ASK = "ask-"
@@ -32,7 +31,7 @@ class Relay:
         self._session = exchange.headers.get(SESSION_HEADER, "")
         self._stream: asyncio.Future[Send] = asyncio.get_running_loop().create_future()
         self.can_ask = self._session.startswith(CAN_ASK)
-        self.ticket: StepTicket | None = None
+        self.ticket: Submission | None = None
 
     def __enter__(self) -> None:
         if self._session and self._message.get("method") == "tools/call":

@@ -8,8 +8,7 @@ from mcp import types
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import Error
 from skillyard.core.skills import Skill
-from skillyard.core.values import Json, JsonObject, shorten
-from skillyard.engine.record import encode
+from skillyard.core.values import Json, JsonObject, encode, shorten
 from skillyard.schema import normalise
 
 DETAILS_CHARACTERS = 20_000

@@ -13,7 +13,7 @@ from skillyard.api.views import StepRequest, Task, TaskRequest, task_view, task_
 from skillyard.core.errors import InvalidRequest, NotFound
 from skillyard.core.tasks import Artifact, Step
 from skillyard.core.values import is_id
-from skillyard.engine.requests import Request, has_batch, read_as
+from skillyard.engine import Request, has_batch, read_as
 
 TASKS = "/ap/v1/agent/tasks"
 TASK = f"{TASKS}/{{task_id}}"

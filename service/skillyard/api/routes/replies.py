@@ -13,12 +13,16 @@ from skillyard.core.calls import Call
 from skillyard.core.errors import Error, InvalidRequest, SkillError
 from skillyard.core.permissions import Caller, Grants
 from skillyard.core.values import Json
-from skillyard.engine.call import needs_approval
-from skillyard.engine.ordering import arrange
-from skillyard.engine.outcome import safe_error
-from skillyard.engine.plan import plan_batch, sequential_test
-from skillyard.engine.references import referenced_ids, substitute
-from skillyard.engine.requests import BatchInput
+from skillyard.engine import (
+    BatchInput,
+    arrange,
+    needs_approval,
+    plan_batch,
+    referenced_ids,
+    safe_error,
+    sequential_test,
+    substitute,
+)
 
 routes = Routes()
 

@@ -12,7 +12,7 @@ from skillyard.catalog.listing import SkillInfo, SkillList, ToolFormat, list_ski
 from skillyard.catalog.snapshot import Snapshot
 from skillyard.core.errors import NotFound
 from skillyard.core.permissions import Grants
-from skillyard.engine.record import encode
+from skillyard.core.values import encode
 from skillyard.sources.endpoint import Endpoint
 
 routes = Routes()

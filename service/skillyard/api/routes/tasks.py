@@ -13,8 +13,7 @@ from skillyard.core.errors import InvalidRequest
 from skillyard.core.events import Event
 from skillyard.core.tasks import Step, TaskStatus
 from skillyard.core.values import Json, JsonObject
-from skillyard.engine.requests import Name, TaskInput
-from skillyard.engine.stream import decode_event, follow
+from skillyard.engine import Name, TaskInput, decode_event
 
 TASK = "/v1/tasks/{task_id}"
 
@@ -87,7 +86,9 @@ async def list_events(exchange: Exchange) -> ASGIApp:
         *_, last = await services.store.events(task.task_id, task.last_event - 1, 2)
         if decode_event(last).type == "task.finished" and decode_event(last).id <= after:
             return bytes_reply(b"", 204)
-    return event_reply(follow(services, task.task_id, min(after, task.last_event)), services.limits.heartbeat_seconds)
+    return event_reply(
+        exchange.engine.follow(task.task_id, min(after, task.last_event)), services.limits.heartbeat_seconds
+    )
 
 
 @routes.add(f"POST {TASK}/run", "runTask", returns=Task, status=202, keyed=True)

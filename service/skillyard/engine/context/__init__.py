@@ -1,5 +1,5 @@
 """What a running skill can reach."""
 
-from skillyard.engine.context.context import Context, frame_of, invoke
+from skillyard.engine.context.context import Context, active_call, invoke
 
-__all__ = ["Context", "frame_of", "invoke"]
+__all__ = ["Context", "active_call", "invoke"]

@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from skillyard.core import telemetry
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import DefinitionError, SkillError
 from skillyard.core.events import CallOutput, CallProgress, LogLevel, LogLine
 from skillyard.core.interactions import InteractionKind
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, JsonObject, shorten
-from skillyard.engine import telemetry
-from skillyard.engine.context.children import Children
+from skillyard.engine.call.active import ActiveCall, Waiting
+from skillyard.engine.call.children import Children
 from skillyard.engine.context.credentials import Credentials
 from skillyard.engine.context.files import Files
 from skillyard.engine.context.knowledge import Knowledge
@@ -24,9 +25,8 @@ from skillyard.engine.context.skills import Skills
 from skillyard.engine.context.state import State, StateScope
 from skillyard.engine.context.storage import Storage
 from skillyard.engine.context.task import CurrentTask
-from skillyard.engine.frame import Frame, Waiting
-from skillyard.engine.interactions import ask
-from skillyard.engine.reply import ReplyStream
+from skillyard.engine.step.model import ReplyStream
+from skillyard.engine.wait.interactions import ask
 from skillyard.schema import Validator, normalise
 
 if TYPE_CHECKING:
@@ -39,13 +39,13 @@ LOG_CHARACTERS = 10_000
 class Context:
     """A call's view of the service, valid until the call ends. A sync skill passes awaitables to `wait`."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._scope = Scope(frame)
+    def __init__(self, call: ActiveCall) -> None:
+        self._scope = Scope(call)
         self._children: Children | None = None
         self._streams: list[ReplyStream] = []
         self._questions = 0
-        self.call_id = frame.call.id
-        self.task_id = frame.work.task.task_id
+        self.call_id = call.request.id
+        self.task_id = call.step.task.task_id
 
     @property
     def idempotency_key(self) -> str:
@@ -55,7 +55,7 @@ class Context:
     @property
     def remaining(self) -> float:
         """Seconds until this call, or one above it, times out."""
-        return max(0.0, self._scope.frame.deadline - time.monotonic())
+        return max(0.0, self._scope.call.deadline - time.monotonic())
 
     @cached_property
     def files(self) -> Files:
@@ -92,10 +92,10 @@ class Context:
     @cached_property
     def http(self) -> "httpx.AsyncClient":
         """A client that keeps to the operator's address policy and to this call's `hosts`. It ends with the call."""
-        egress = self._scope.frame.work.services.egress
+        egress = self._scope.call.step.services.egress
         if egress is None:
             raise SkillError("This provider makes no outbound requests, so it has no ctx.http.", "no_egress")
-        return egress.client(lambda host: self._scope.frame.grants.allows("hosts", host))
+        return egress.client(lambda host: self._scope.call.grants.allows("hosts", host))
 
     def trace_headers(self) -> dict[str, str]:
         return telemetry.trace_headers()
@@ -103,35 +103,35 @@ class Context:
     def log(self, message: str, level: LogLevel = "info") -> None:
         text = str(message)
 
-        def emit(frame: Frame) -> None:
-            frame.work.emit("log", LogLine(self.call_id, level, shorten(frame.work.clean(text), LOG_CHARACTERS)))
+        def emit(call: ActiveCall) -> None:
+            call.step.emit("log", LogLine(self.call_id, level, shorten(call.step.clean(text), LOG_CHARACTERS)))
 
         self._scope.notify(emit)
 
     def progress(self, message: str | None = None, *, done: float | None = None, total: float | None = None) -> None:
         fields = normalise([message, done, total])
         self._scope.notify(
-            lambda frame: frame.work.emit(
-                "call.progress", CallProgress(self.call_id, frame.name, frame.parent_id, *frame.work.clean(fields))
+            lambda call: call.step.emit(
+                "call.progress", CallProgress(self.call_id, call.name, call.parent_id, *call.step.clean(fields))
             )
         )
 
     async def output(self, value: object) -> Json:
         """Stream one value as a `call.output` event, as a generator's yield does. Returns it as JSON."""
-        frame = self._scope.frame
+        call = self._scope.call
         try:
-            output = frame.work.clean(value)
+            output = call.step.clean(value)
         except ValueError as error:
             raise SkillError(f"The call ran, but an output cannot be made JSON: {error}", "invalid_result") from None
-        frame.work.emit("call.output", CallOutput(self.call_id, frame.name, frame.parent_id, output))
-        await frame.work.record.pace()
+        call.step.emit("call.output", CallOutput(self.call_id, call.name, call.parent_id, output))
+        await call.step.writer.pace()
         return output
 
     def reply(self, text: str = "") -> Reply:
         """Say something to the user. A call that is entered again rewrites its replies and does not repeat them."""
-        frame = self._scope.frame
+        call = self._scope.call
         reply_id = f"{self.idempotency_key}-{len(self._streams) + 1}"
-        self._streams.append(stream := ReplyStream(frame.work, reply_id, replace=frame.was_entered))
+        self._streams.append(stream := ReplyStream(call.step, reply_id, replace=call.was_entered))
         reply = Reply(self._scope, stream)
         reply.append(text)
         return reply
@@ -156,8 +156,8 @@ class Context:
     @property
     def children(self) -> Children:
         """The scheduler under this call, for sources that run whole batches."""
-        frame = self._scope.frame
-        self._children = self._children or Children(frame, invoke)
+        call = self._scope.call
+        self._children = self._children or Children(call, invoke)
         return self._children
 
     async def ask(
@@ -173,18 +173,18 @@ class Context:
         The call stops here, and is entered again from the top when the answer has come; `ask` then returns it.
         A refusal raises `SkillError` with the code `denied`, and no answer in time with `expired`.
         """
-        frame = self._scope.frame
+        call = self._scope.call
         if choices is not None and (schema is not None or not choices):
             raise DefinitionError("Ask with either a schema or at least one choice.")
         kind: InteractionKind = "choice" if choices else "confirmation" if schema is None else "form"
-        schema = frame.work.clean({"enum": choices} if choices else schema)
+        schema = call.step.clean({"enum": choices} if choices else schema)
         if schema is not None:
             Validator(schema)
         self._questions += 1
         try:
-            return ask(frame, self._questions, kind, frame.work.clean(str(title)), schema, expires_in)
+            return ask(call, self._questions, kind, call.step.clean(str(title)), schema, expires_in)
         except Waiting:
-            frame.is_waiting = True
+            call.is_waiting = True
             raise
 
     def wait(self, awaitable: Awaitable[Value]) -> Value:
@@ -199,7 +199,7 @@ class Context:
 
     async def run_blocking(self, function: Callable[[], Value]) -> Value:
         """Run the whole of a sync skill in the bounded pool."""
-        return await self._scope.frame.in_thread(function)
+        return await self._scope.call.in_thread(function)
 
     def _on_loop(self, action: Callable[[], Value]) -> Value:
         async def act() -> Value:
@@ -217,28 +217,28 @@ def _request(name: str, arguments: Json) -> tuple[str, Json]:
         raise SkillError(f"The arguments for {name} cannot be made JSON: {error}", "invalid_arguments") from None
 
 
-async def invoke(frame: Frame, skill: Skill, arguments: JsonObject) -> object:
+async def invoke(call: ActiveCall, skill: Skill, arguments: JsonObject) -> object:
     """Run a skill's code, and then wait for every child that it started."""
-    context = Context(frame)
+    context = Context(call)
     try:
         try:
             returned = await skill.run(arguments, context)
         finally:
             unseen_error = await context._children.join() if context._children else None
     except (Exception, BaseExceptionGroup):
-        if not frame.is_waiting:
+        if not call.is_waiting:
             raise
     finally:
         for stream in context._streams:
             stream.close()
     # Checked here as well as raised, since a skill may have caught the `Waiting`.
-    if frame.is_waiting:
+    if call.is_waiting:
         raise Waiting
     if unseen_error:
         raise unseen_error
     return returned
 
 
-def frame_of(context: Context) -> Frame:
+def active_call(context: Context) -> ActiveCall:
     """For the service's own skills, which need more than a user's do."""
-    return context._scope.frame
+    return context._scope.call

@@ -18,13 +18,13 @@ class Credentials(Mapping[str, Credential]):
         self._scope = scope
 
     def __getitem__(self, provider: str) -> Credential:
-        frame = self._scope.frame
-        if provider not in frame.credentials:
-            raise Undeclared(f"{frame.name} did not declare {provider!r}. Add it to the skill's option `credentials`.")
-        return frame.credentials[provider]
+        call = self._scope.call
+        if provider not in call.credentials:
+            raise Undeclared(f"{call.name} did not declare {provider!r}. Add it to the skill's option `credentials`.")
+        return call.credentials[provider]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._scope.frame.credentials)
+        return iter(self._scope.call.credentials)
 
     def __len__(self) -> int:
-        return len(self._scope.frame.credentials)
+        return len(self._scope.call.credentials)

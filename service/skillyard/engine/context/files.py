@@ -13,9 +13,10 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from skillyard.core.errors import InvalidRequest, SkillError
+from skillyard.core.paths import clean_path
 from skillyard.core.tasks import Artifact
 from skillyard.engine.context.scope import Scope
-from skillyard.engine.workspace import clean_path, current_files, one_chunk, read_bytes
+from skillyard.engine.task.files import current_files, one_chunk, read_bytes
 
 CHUNK_BYTES = 1024 * 1024
 MAX_COLLECTED_FILES = 1000
@@ -33,35 +34,35 @@ class Files:
 
     async def list(self) -> builtins.list[Artifact]:
         """The newest version of each file, by path."""
-        files = await current_files(self._scope.frame.work.record)
+        files = await current_files(self._scope.call.step.writer)
         return [files[path] for path in sorted(files)]
 
     async def read(self, path: str) -> bytes:
-        work = self._scope.frame.work
-        files = await current_files(work.record)
+        step = self._scope.call.step
+        files = await current_files(step.writer)
         artifact = files.get(clean_path(path))
         if artifact is None:
             near = get_close_matches(path, files, 5, cutoff=0)
             hint = f"It has {', '.join(map(repr, near))}." if near else "It is empty."
             raise SkillError(f"There is no file {path!r} in the workspace. {hint}", "not_found")
-        return await read_bytes(work.services, work.task.task_id, artifact.artifact_id)
+        return await read_bytes(step.services, step.task.task_id, artifact.artifact_id)
 
     async def write(self, path: str, content: str | bytes) -> Artifact:
         """Store a new version of the file, as an artifact of the step."""
         encoded = content.encode() if isinstance(content, str) else content
-        return await self._scope.frame.work.write_file(path, one_chunk(encoded))
+        return await self._scope.call.step.write_file(path, one_chunk(encoded))
 
     @asynccontextmanager
     async def checkout(self) -> AsyncIterator[Checkout]:
         """The files in a real, temporary folder. Regular files that are new or changed on leaving are stored."""
-        work = self._scope.frame.work
+        step = self._scope.call.step
         checkout = Checkout(Path(tempfile.mkdtemp(prefix="skillyard-")).resolve())
         try:
             for artifact in await self.list():
                 target = checkout.path / artifact.path
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as file:
-                    async for chunk in work.services.blobs.read(work.task.task_id, artifact.artifact_id):
+                    async for chunk in step.services.blobs.read(step.task.task_id, artifact.artifact_id):
                         await asyncio.to_thread(file.write, chunk)
                 # The clock may be too coarse to tell a quick rewrite from this write.
                 os.utime(target, (0, artifact.created_at.timestamp() - 1))
@@ -81,7 +82,7 @@ class Files:
         refusals = []
         for path in paths:
             try:
-                artifact = await self._scope.frame.work.write_file(path, file_chunks(checkout.path / path))
+                artifact = await self._scope.call.step.write_file(path, file_chunks(checkout.path / path))
                 checkout.written.append(artifact.path)
             except InvalidRequest as error:
                 refusals.append(error.message)

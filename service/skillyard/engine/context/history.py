@@ -13,7 +13,7 @@ from skillyard.core.errors import SkillError
 from skillyard.core.models import Message
 from skillyard.core.store import Store
 from skillyard.core.tasks import Task
-from skillyard.engine.history import step_messages
+from skillyard.engine.log.history import step_messages
 
 TASKS_PER_READ = 50
 STEPS_PER_READ = 20

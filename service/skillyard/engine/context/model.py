@@ -8,7 +8,7 @@ from skillyard.core.errors import PartFailed, SkillError
 from skillyard.core.models import Message, Prompt, Usage, estimate_tokens
 from skillyard.core.values import digest
 from skillyard.engine.context.scope import Scope, task_space
-from skillyard.engine.models import choose_model, complete
+from skillyard.engine.step.model import choose_model, complete
 
 RERANKER = "reranker"
 
@@ -29,8 +29,8 @@ class Models:
 
     @property
     def names(self) -> list[str]:
-        frame = self._scope.frame
-        return [name for name in frame.work.services.models if frame.grants.allows("models", name)]
+        call = self._scope.call
+        return [name for name in call.step.services.models if call.grants.allows("models", name)]
 
     @property
     def usage(self) -> Usage:
@@ -53,25 +53,25 @@ class Models:
 
     async def rerank(self, query: str, texts: Sequence[str]) -> list[float]:
         """One score for each text, higher for a better match."""
-        frame = self._scope.frame
-        frame.grants.require("models", RERANKER)
-        reranker = frame.work.services.reranker
+        call = self._scope.call
+        call.grants.require("models", RERANKER)
+        reranker = call.step.services.reranker
         if reranker is None:
             raise SkillError("The service has no reranker.", "no_model")
-        return await reranker.rerank(frame.work.clean(query), frame.work.clean(list(texts))) if texts else []
+        return await reranker.rerank(call.step.clean(query), call.step.clean(list(texts))) if texts else []
 
     async def _reply(self, asked: str | Sequence[Message], system: str, name: str | None, sink: TextSink | None) -> str:
-        frame = self._scope.frame
-        work, entries = frame.work, frame.work.services.entries
-        model = choose_model(work, frame.grants, name)
-        messages = [Message("user", work.clean(asked))] if isinstance(asked, str) else list(asked)
+        call = self._scope.call
+        step, entries = call.step, call.step.services.entries
+        model = choose_model(step, call.grants, name)
+        messages = [Message("user", step.clean(asked))] if isinstance(asked, str) else list(asked)
         if not messages or not all(isinstance(message, Message) for message in messages):
             raise SkillError("A prompt is a text, or a list of at least one Message.", "invalid_arguments")
-        prompt = Prompt(work.clean(system), messages)
-        request = digest([model.name, work.clean(prompt)])
+        prompt = Prompt(step.clean(system), messages)
+        request = digest([model.name, step.clean(prompt)])
         self._asked[request] += 1
-        place = work.task.tenant, task_space(work.task), f"model/{self._scope.key}/{request}/{self._asked[request]}"
-        if frame.was_entered and (stored := await entries.get(*place)):
+        place = step.task.tenant, task_space(step.task), f"model/{self._scope.key}/{request}/{self._asked[request]}"
+        if call.was_entered and (stored := await entries.get(*place)):
             if sink is not None:
                 sink.append(stored.value.decode())
             return stored.value.decode()
@@ -80,13 +80,13 @@ class Models:
             if sink is not None:
                 (sink.replace if replace else sink.append)(text)
 
-        completion = await complete(work, model, prompt, on_text)
+        completion = await complete(step, model, prompt, on_text)
         self._usage += completion.usage
         if error := completion.error:
             raise PartFailed(f"The model's reply cannot be used. {error.message}", "model_error", error.retryable)
-        text: str = work.clean(completion.message.text)
-        if frame.may_wait:
+        text: str = step.clean(completion.message.text)
+        if call.may_wait:
             # The key names the step, so the step must be on disk, and still this process's, before the reply is.
-            await work.record.commit()
+            await step.writer.commit()
             await entries.put(*place, text.encode())
         return text

@@ -1,7 +1,7 @@
 """What a skill says to the user."""
 
 from skillyard.engine.context.scope import Scope
-from skillyard.engine.reply import ReplyStream
+from skillyard.engine.step.model import ReplyStream
 
 
 class Reply:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from skillyard.core.errors import SkillError
 from skillyard.core.tasks import Task
 from skillyard.core.values import digest
-from skillyard.engine.frame import Frame
+from skillyard.engine.call.active import ActiveCall
 
 Value = TypeVar("Value")
 
@@ -21,43 +21,43 @@ def task_space(task: Task) -> str:
 class Scope:
     """A call's frame, reachable only while the call lasts, from the event loop or from the call's thread."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, call: ActiveCall) -> None:
+        self._call = call
         self._loop_thread = threading.get_ident()
         self.loop = asyncio.get_running_loop()
 
     @property
-    def frame(self) -> Frame:
-        if self._frame.is_over:
+    def call(self) -> ActiveCall:
+        if self._call.is_over:
             raise self._closed()
-        return self._frame
+        return self._call
 
     @property
     def key(self) -> str:
         """The same each time this call is entered, and no other call's."""
-        frame = self.frame
-        return digest([frame.work.task.task_id, frame.work.plan.since, frame.call.id])
+        call = self.call
+        return digest([call.step.task.task_id, call.step.plan.since, call.request.id])
 
     @property
     def in_loop(self) -> bool:
         return threading.get_ident() == self._loop_thread
 
-    def notify(self, action: Callable[[Frame], object]) -> None:
+    def notify(self, action: Callable[[ActiveCall], object]) -> None:
         """Do it on the loop. A call that was cut short is let finish quietly, not broken off halfway by an error."""
-        if self._frame.stopped:
+        if self._call.stopped:
             return
-        frame = self.frame
+        call = self.call
         if self.in_loop:
-            action(frame)
+            action(call)
         else:
-            self.loop.call_soon_threadsafe(lambda: frame.is_over or action(frame))
+            self.loop.call_soon_threadsafe(lambda: call.is_over or action(call))
 
-    async def bound(self, work: Coroutine[Any, Any, Value]) -> Value:
+    async def bound(self, step: Coroutine[Any, Any, Value]) -> Value:
         """Stop the work when the call ends, even if a thread or a stray task awaits it, which no cancel reaches."""
-        assert self._frame.ended is not None
-        task = asyncio.create_task(work)
+        assert self._call.ended is not None
+        task = asyncio.create_task(step)
         try:
-            either: list[asyncio.Future[Any]] = [task, self._frame.ended]
+            either: list[asyncio.Future[Any]] = [task, self._call.ended]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not task.done():
                 raise self._closed()
@@ -66,4 +66,4 @@ class Scope:
             task.cancel()
 
     def _closed(self) -> SkillError:
-        return SkillError(f"The call {self._frame.call.id!r} has ended, so its context is closed.", "context_closed")
+        return SkillError(f"The call {self._call.request.id!r} has ended, so its context is closed.", "context_closed")

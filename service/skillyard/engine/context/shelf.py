@@ -21,12 +21,12 @@ class Shelf:
 
     @property
     def entries(self) -> Entries:
-        return self._scope.frame.work.services.entries
+        return self._scope.call.step.services.entries
 
     def place(self, key: str) -> tuple[str, str, str]:
         if key == "":
             raise SkillError("A key must not be empty.", "invalid_key")
-        return self._scope.frame.work.task.tenant, self._space, self._stored_key(key)
+        return self._scope.call.step.task.tenant, self._space, self._stored_key(key)
 
     def bounded(self, key: str, value: bytes) -> bytes:
         if len(value) > self._value_bytes:
@@ -35,7 +35,7 @@ class Shelf:
         return value
 
     async def scan(self, prefix: str, after: str, per_read: int) -> AsyncIterator[tuple[str, Entry]]:
-        tenant = self._scope.frame.work.task.tenant
+        tenant = self._scope.call.step.task.tenant
         prefix, after = self._stored_key(prefix), self._stored_key(after)
         while True:
             page = await self.entries.list(tenant, self._space, prefix, after, per_read)
@@ -50,7 +50,7 @@ class Shelf:
             fault = "is not a string"
         elif "\x00" in key:
             fault = "holds a NUL character"
-        elif self._scope.frame.work.clean(key) != key:
+        elif self._scope.call.step.clean(key) != key:
             # Cleaning it instead would make two different keys one.
             fault = "holds a secret or a lone surrogate"
         elif len(key.encode()) > KEY_BYTES:

@@ -13,13 +13,13 @@ class Skills:
         self._scope = scope
 
     def list(self) -> list[SkillInfo]:
-        frame = self._scope.frame
-        return [deepcopy(skill_info(skill)) for skill in frame.work.catalog.visible(frame.grants)]
+        call = self._scope.call
+        return [deepcopy(skill_info(skill)) for skill in call.step.catalog.visible(call.grants)]
 
     def get(self, name: str) -> SkillInfo:
-        frame = self._scope.frame
-        found = frame.work.catalog.find(name)
+        call = self._scope.call
+        found = call.step.catalog.find(name)
         if found is None:
-            raise frame.work.catalog.unknown(name, frame.grants)
-        frame.grants.require("skills", found.skill.name)
+            raise call.step.catalog.unknown(name, call.grants)
+        call.grants.require("skills", found.skill.name)
         return deepcopy(skill_info(found.skill))

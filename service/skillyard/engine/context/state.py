@@ -37,9 +37,9 @@ def state_space(task: Task, skill_name: str, scope: StateScope) -> str:
 
 class State:
     def __init__(self, scope: Scope, name: StateScope) -> None:
-        frame = scope.frame
-        space = state_space(frame.work.task, frame.name, name)
-        frame.grants.require("state", name)
+        call = scope.call
+        space = state_space(call.step.task, call.name, name)
+        call.grants.require("state", name)
         self._scope = scope
         self._shelf = Shelf(scope, space, KEY_PREFIX, VALUE_BYTES)
 
@@ -78,7 +78,7 @@ class State:
 
     def _encoded(self, key: str, value: object) -> bytes:
         try:
-            cleaned = self._scope.frame.work.clean(value)
+            cleaned = self._scope.call.step.clean(value)
         except ValueError as error:
             raise SkillError(f"The value for {key!r} cannot be made JSON: {error}", "invalid_value") from None
         return self._shelf.bounded(key, msgspec.json.encode(cleaned))

@@ -14,9 +14,9 @@ KEYS_PER_READ = 8
 
 class Storage:
     def __init__(self, scope: Scope) -> None:
-        scope.frame.grants.require("state", "storage")
+        scope.call.grants.require("state", "storage")
         self._scope = scope
-        self._shelf = Shelf(scope, f"storage/{scope.frame.name}", "", VALUE_BYTES)
+        self._shelf = Shelf(scope, f"storage/{scope.call.name}", "", VALUE_BYTES)
 
     async def get(self, key: str) -> bytes | None:
         entry = await self._shelf.entries.get(*self._shelf.place(key))
@@ -26,7 +26,7 @@ class Storage:
         place = self._shelf.place(key)
         if not isinstance(content, bytes | bytearray | memoryview):
             raise SkillError(f"Storage takes bytes, and {key!r} was given {type(content).__name__}.", "invalid_value")
-        await self._shelf.entries.put(*place, self._shelf.bounded(key, self._scope.frame.work.redact(bytes(content))))
+        await self._shelf.entries.put(*place, self._shelf.bounded(key, self._scope.call.step.redact(bytes(content))))
 
     async def delete(self, key: str) -> bool:
         """Whether there was such a key."""

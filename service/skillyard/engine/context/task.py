@@ -11,10 +11,10 @@ from skillyard.core.events import Event
 from skillyard.core.models import Usage
 from skillyard.core.tasks import TaskStatus
 from skillyard.core.values import Json, JsonObject
+from skillyard.engine.call.active import ActiveCall
 from skillyard.engine.context.history import History, read_history
 from skillyard.engine.context.scope import Scope
-from skillyard.engine.frame import Frame
-from skillyard.engine.work import Work
+from skillyard.engine.step.active import ActiveStep
 
 MAX_PAGE = 1000
 
@@ -53,36 +53,36 @@ class CurrentTask:
 
     async def history(self, query: str = "", *, before: str | None = None, limit: int = 50) -> History:
         """The conversation's messages, newest first. With a query, those that hold all its words."""
-        work = self._readable()
+        step = self._readable()
         _check_page(limit)
-        await work.record.commit()
-        return await read_history(work.services.store, work.task, query, before, limit)
+        await step.writer.commit()
+        return await read_history(step.services.store, step.task, query, before, limit)
 
     async def events(self, *, after: int = 0, limit: int = 100) -> list[Event[Json]]:
         """The next events of the task's log. Large ones come fewer at a time, and none means that is all so far."""
-        work = self._readable()
+        step = self._readable()
         _check_page(limit)
-        await work.record.commit()
-        return list(map(_decode_event, await work.services.store.events(work.task.task_id, max(after, 0), limit)))
+        await step.writer.commit()
+        return list(map(_decode_event, await step.services.store.events(step.task.task_id, max(after, 0), limit)))
 
     def end(self, text: str = "") -> None:
         """Make this step the task's last, once its calls have finished. `text` opens the step's output."""
 
-        def mark(frame: Frame) -> None:
-            plan = frame.work.plan
-            plan.last, plan.text = True, frame.work.clean(str(text)) or plan.text
-            frame.work.save()
+        def mark(call: ActiveCall) -> None:
+            plan = call.step.plan
+            plan.last, plan.text = True, call.step.clean(str(text)) or plan.text
+            call.step.save()
 
         self._scope.notify(mark)
 
     def cancel(self) -> None:
         """Stop every call of the task now, this one included. Nothing reopens the task."""
-        self._scope.notify(lambda frame: frame.work.record.cancel())
+        self._scope.notify(lambda call: call.step.writer.cancel())
 
-    def _readable(self) -> Work:
-        frame = self._scope.frame
-        frame.grants.require("history")
-        return frame.work
+    def _readable(self) -> ActiveStep:
+        call = self._scope.call
+        call.grants.require("history")
+        return call.step
 
 
 def _check_page(limit: int) -> None:

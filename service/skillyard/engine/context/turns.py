@@ -27,8 +27,8 @@ class Turn:
         self._ticket: str | None = None
 
     async def wait(self) -> None:
-        while tickets := await self._entries.list(self._tenant, SPACE, self._queue, limit=1):
-            (oldest,) = tickets
+        while jobs := await self._entries.list(self._tenant, SPACE, self._queue, limit=1):
+            (oldest,) = jobs
             if oldest.key == self._ticket:
                 return
             if abs(time.time() - float(oldest.value)) > TICKET_SECONDS:

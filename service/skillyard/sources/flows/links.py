@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from skillyard.core.pointers import is_pointer
 from skillyard.core.values import Json
-from skillyard.engine.references import is_pointer
 from skillyard.sources.flows.flow import FlowFault, Place
 from skillyard.sources.flows.values import COMPARISONS, MARKERS, OPERATORS, marker_of
 

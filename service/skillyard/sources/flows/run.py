@@ -3,29 +3,35 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from skillyard.context import Context
 from skillyard.core.calls import Call, CallResult
 from skillyard.core.errors import SkillError
 from skillyard.core.values import Json, JsonObject, shorten
-from skillyard.engine.batch import CONDITION_FALSE, Deferred, Group, was_passed_over
-from skillyard.engine.context import Context, frame_of
-from skillyard.engine.context.children import error_of
-from skillyard.engine.frame import Frame
-from skillyard.engine.outcome import Skipped
+from skillyard.engine import (
+    CONDITION_FALSE,
+    ActiveCall,
+    Deferred,
+    Group,
+    Skipped,
+    active_call,
+    error_of,
+    was_passed_over,
+)
 from skillyard.sources.flows.flow import Flow, FlowSkill, Node, line_of
 from skillyard.sources.flows.values import Known
 
 
 async def run_flow(flow: Flow, arguments: JsonObject, ctx: Context) -> Json:
-    frame, parameters = frame_of(ctx), flow.defaults | arguments
-    if frame.was_entered:
-        _check_unchanged(flow, frame)
+    call, parameters = active_call(ctx), flow.defaults | arguments
+    if call.was_entered:
+        _check_unchanged(flow, call)
     else:
-        _check_skills(flow, frame)
+        _check_skills(flow, call)
     ctx.children.reserve(len(flow.nodes))
     items: list[Call] = []
     calls = [_call(node, parameters, ctx, items) for node in flow.nodes]
     entries = await ctx.children.results(ctx.children.start(calls, flow.sequential))
-    _raise_failure(flow, entries, [*calls, *items], frame)
+    _raise_failure(flow, entries, [*calls, *items], call)
     results = {node.id: entry.result for node, entry in zip(flow.nodes, entries, strict=True) if entry.error is None}
     try:
         return Known(parameters, results).fill(flow.output)
@@ -70,38 +76,38 @@ def _call(node: Node, parameters: JsonObject, ctx: Context, made: list[Call]) ->
     return Deferred(call_id, node.name, written, after, fill=lambda results: known(results).fill(node.arguments))
 
 
-def _check_skills(flow: Flow, frame: Frame) -> None:
+def _check_skills(flow: Flow, call: ActiveCall) -> None:
     """A flow that cannot reach its end must not do the first half of its work."""
-    catalog, pending, seen = frame.work.catalog, [(frame.name, flow)], {frame.name}
+    catalog, pending, seen = call.step.catalog, [(call.name, flow)], {call.name}
     for name, reached in pending:
         for node in reached.nodes:
             if not catalog.knows(node.name):
-                unknown = catalog.unknown(node.name, frame.grants)
+                unknown = catalog.unknown(node.name, call.grants)
                 message = f"{_name(reached, node, name)} cannot be made, so nothing ran. {unknown.message}"
                 raise SkillError(message, unknown.code, details=unknown.details)
             inner = catalog.skills.get(node.name)
-            if isinstance(inner, FlowSkill) and inner.name not in seen and frame.grants.allows("skills", inner.name):
+            if isinstance(inner, FlowSkill) and inner.name not in seen and call.grants.allows("skills", inner.name):
                 seen.add(inner.name)
                 pending.append((inner.name, inner.flow))
 
 
-def _check_unchanged(flow: Flow, frame: Frame) -> None:
+def _check_unchanged(flow: Flow, call: ActiveCall) -> None:
     """Otherwise a call that was renamed while the flow waited would run again under its new id."""
-    ledger, prefix = frame.work.ledger, f"{frame.call.id}/"
+    replay, prefix = call.step.replay, f"{call.request.id}/"
     repeats = {prefix + node.id: node.for_each is not None for node in flow.nodes}
-    for child in (ledger.finished | ledger.started).values():
-        if child.parent_id != frame.call.id:
+    for child in (replay.finished | replay.started).values():
+        if child.parent_id != call.request.id:
             continue
         own_id, bracket, _ = child.id.removeprefix(prefix).partition("[")
         now_repeats = repeats.get(prefix + own_id)
-        if now_repeats is None or (child.id in ledger.started and now_repeats != bool(bracket)):
+        if now_repeats is None or (child.id in replay.started and now_repeats != bool(bracket)):
             raise SkillError(
-                f"The call {own_id!r} of {frame.name} was changed or removed since it began, so it cannot resume.",
+                f"The call {own_id!r} of {call.name} was changed or removed since it began, so it cannot resume.",
                 "replay_mismatch",
             )
 
 
-def _raise_failure(flow: Flow, entries: Sequence[CallResult], calls: Sequence[Call], frame: Frame) -> None:
+def _raise_failure(flow: Flow, entries: Sequence[CallResult], calls: Sequence[Call], call: ActiveCall) -> None:
     """An effect that may have happened matters most. Otherwise the first failure does, as others follow from it."""
     failures = [
         (node, entry, error)
@@ -111,11 +117,11 @@ def _raise_failure(flow: Flow, entries: Sequence[CallResult], calls: Sequence[Ca
     if not failures:
         return
     node, entry, error = min(failures, key=lambda failure: failure[1].status != "unknown")
-    prefix = f"{frame.call.id}/"
-    ends = (frame.work.ledger.finished.get(call.id) for call in calls)
+    prefix = f"{call.request.id}/"
+    ends = (call.step.replay.finished.get(request.id) for request in calls)
     done = [end.id.removeprefix(prefix) for end in ends if end and end.status == "succeeded"]
-    note = f" These calls of {frame.name} did succeed: {shorten(', '.join(sorted(done)), 500)}." if done else ""
-    name = _name(flow, replace(node, id=entry.id.removeprefix(prefix)), frame.name)
+    note = f" These calls of {call.name} did succeed: {shorten(', '.join(sorted(done)), 500)}." if done else ""
+    name = _name(flow, replace(node, id=entry.id.removeprefix(prefix)), call.name)
     raise type(error)(f"{name} failed. {error.message}{note}", error.code, False, error.details)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from skillyard.core.errors import SkillError
+from skillyard.core.pointers import follow_pointer
 from skillyard.core.values import Json, JsonObject, shorten
-from skillyard.engine.references import follow_pointer
 
 MARKERS = ("$param", "$result", "$item", "$literal", "$first")
 ORDERINGS = {"less": operator.lt, "greater": operator.gt, "at_most": operator.le, "at_least": operator.ge}

@@ -16,7 +16,7 @@ from skillyard.sources.sandbox import RUN_RESULT, Sandbox
 from skillyard.sources.text import decode
 
 if TYPE_CHECKING:
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 MAX_LISTED_FILES = 200
 MAX_RESOURCE_BYTES = 1 << 20

@@ -10,10 +10,11 @@ import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from skillyard.context import Context
 from skillyard.core.errors import DefinitionError, Interrupted, SkillError
 from skillyard.core.skills import Loaded, Problem, Skill
 from skillyard.core.values import Json, JsonObject
-from skillyard.engine.context.context import Context, frame_of
+from skillyard.engine import active_call
 from skillyard.schema import Validator
 from skillyard.sources.carrier import needs_of
 from skillyard.sources.mcp.connection import Connection
@@ -84,7 +85,7 @@ class Tools:
         if self._tenants is None:
             return await self._call(listing, tool, idempotent, arguments, ctx)
         token = ctx.credentials[self._tenants.carrier.provider].token
-        with self._tenants.connection(frame_of(ctx).work.task.tenant, token) as connection:
+        with self._tenants.connection(active_call(ctx).step.task.tenant, token) as connection:
             return await self._call(connection, tool, idempotent, arguments, ctx)
 
     async def _call(

@@ -16,7 +16,7 @@ from skillyard.sources.outcomes import unsendable
 from skillyard.sources.responses import essence, is_json
 
 if TYPE_CHECKING:
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 Kind: TypeAlias = Literal["json", "multipart", "form", "text", "file"]
 

@@ -19,7 +19,7 @@ from skillyard.sources.outcomes import saved, unsendable
 from skillyard.sources.responses import HEADER_VALUE, READ_METHODS, Reply, exchange_for, is_json
 
 if TYPE_CHECKING:
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from skillyard.core.values import JsonObject
 from skillyard.sources.sandbox.sandbox import RUN_RESULT, Sandbox
 
 if TYPE_CHECKING:
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 # As with `python -c`, the program can import the modules in its working directory.
 _PYTHON = ("env", "PYTHONPATH=.", sys.executable)

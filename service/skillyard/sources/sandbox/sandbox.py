@@ -16,7 +16,7 @@ from skillyard.sources.sandbox.process import Outcome, supervise
 from skillyard.sources.sandbox.settings import SandboxSettings
 
 if TYPE_CHECKING:
-    from skillyard.engine.context import Context
+    from skillyard.context import Context
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""A call: its place in a batch, its run and its outcome."""

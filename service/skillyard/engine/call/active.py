@@ -1,0 +1,197 @@
+"""A call's place in the tree of calls, and the running of its code under a deadline."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from msgspec import UNSET
+
+from skillyard.core.calls import Call
+from skillyard.core.credentials import Credential
+from skillyard.core.errors import SkillError
+from skillyard.core.permissions import Grants
+from skillyard.core.skills import Skill
+from skillyard.core.values import Json, digest
+from skillyard.engine.step.active import ActiveStep
+
+Value = TypeVar("Value")
+
+
+class Waiting(BaseException):
+    """Unwinds a call that waits for a person. Like a cancellation, it passes through `except Exception`."""
+
+
+class Stopped(SkillError):
+    """A timeout or a cancel reached the call. Its code says which."""
+
+
+def request_digest(call: Call) -> str:
+    return digest([call.name, call.arguments])
+
+
+class ActiveCall:
+    """The root frame stands for the step itself."""
+
+    def __init__(self, step: ActiveStep, call: Call, parent: "ActiveCall | None" = None) -> None:
+        self.step = step
+        self.request = call
+        self.parent = parent
+        self.parent_id = parent.request.id if parent and parent.parent else None
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.grants: Grants = parent.grants if parent else step.grants
+        self.deadline: float = parent.deadline if parent else math.inf
+        self.may_wait: bool = parent.may_wait if parent else True
+        self.skill: Skill | None = None
+        self.name = call.name
+        self.arguments: Json = call.arguments
+        self.repairs = call.repairs
+        self.timeout = step.services.limits.call_seconds
+        self.began_at: float | None = None
+        # What an earlier step or process did with this call.
+        self.was_entered = call.id in step.replay.started
+        self.was_cut_short = self.was_entered and call.id not in step.replay.finished
+        self.request_digest = UNSET if self.parent_id is None else request_digest(call)
+        self.stopped: Stopped | None = None
+        self.credentials: dict[str, Credential] = {}
+        self.is_waiting = False
+        # Once a replay has strayed from the record, the call may start and ask nothing more.
+        self.mismatch: SkillError | None = None
+        self.is_sequential = False
+        self.running: dict[ActiveCall, asyncio.Task[Any]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._pause: asyncio.Future[Any] | None = None
+        self._body: asyncio.Task[None] | None = None
+        self._thread: Future[Any] | None = None
+        self.ended: asyncio.Future[tuple[Any, BaseException | None]] | None = None
+
+    def adopt(self, skill: Skill) -> None:
+        self.skill = skill
+        self.name = skill.name
+        self.timeout = skill.timeout or self.timeout
+
+    @property
+    def shown_arguments(self) -> Json:
+        """A parent may have passed a secret on, which the skill gets and the record does not."""
+        return self.step.redactor.json(self.arguments)
+
+    @property
+    def is_over(self) -> bool:
+        return self.ended is not None and self.ended.done()
+
+    def check_not_stopped(self) -> None:
+        if stopped := self.stopped or (self.parent and self.parent.stopped):
+            raise stopped
+
+    def stop(self, code: str, cause: str = "The task was cancelled") -> None:
+        """End this call now, and all below it."""
+        if self.stopped:
+            return
+        self.stopped = Stopped(cause, code)
+        for child in list(self.running):
+            child.stop(code, cause)
+        if self._pause:
+            self._pause.cancel()
+        if self._body and self.ended and not self.ended.done():
+            if self._thread and self._thread.cancel():
+                self.began_at = None
+            self.ended.set_result((None, self.stopped))
+            self._body.cancel()
+
+    async def enter(self, code: Callable[[], Awaitable[Value]], seconds: float | None = None) -> Value:
+        """Run the code as a task of its own, so that the call ends on time even if the code will not."""
+        self.check_not_stopped()
+        loop = asyncio.get_running_loop()
+        self.began_at = time.monotonic()
+        ended = self.ended = loop.create_future()
+        body = self._body = loop.create_task(_capture(code, ended))
+        if seconds is not None:
+            self.deadline = min(self.deadline, self.began_at + seconds)
+            # A timer is dear, and a call that never waits is over before this runs.
+            loop.call_soon(self._set_timer, self.began_at + seconds)
+        try:
+            value, failure = await ended
+        finally:
+            if self._timer:
+                self._timer.cancel()
+            if not body.done():
+                self.step.services.threads.note_overdue(self.step.task.task_id, body, self.is_sequential)
+        if failure is not None:
+            raise failure
+        result: Value = value
+        return result
+
+    async def unless_stopped(self, wait: Awaitable[object]) -> None:
+        self._pause = asyncio.ensure_future(wait)
+        await asyncio.wait([self._pause])
+
+    async def children_ended(self) -> None:
+        while pending := [child for child in self.running.values() if not child.done()]:
+            await asyncio.wait(pending)
+
+    async def in_thread(self, function: Callable[[], Value]) -> Value:
+        thread = self._thread = self.step.services.threads.submit(self.depth, lambda: _guarded(function))
+        done = asyncio.wrap_future(thread)
+        try:
+            await asyncio.wait([done])
+        except asyncio.CancelledError:
+            # A thread cannot be stopped. Staying alive as long as it does keeps sequential calls away from it.
+            await asyncio.wait([done])
+            raise
+        value, failure = done.result()
+        if failure is not None:
+            raise failure
+        result: Value = value
+        return result
+
+    def _set_timer(self, deadline: float) -> None:
+        if not self.is_over:
+            cause = f"{self.name} ran out of its {self.timeout:g} s"
+            self._timer = asyncio.get_running_loop().call_later(
+                deadline - time.monotonic(), self.stop, "timeout", cause
+            )
+
+
+class Crashed(Exception):
+    """Stands for an exception that must not travel further as itself, such as SystemExit."""
+
+    def __init__(self, cause: BaseException) -> None:
+        self.__cause__ = self.cause = cause
+
+
+def _guarded(function: Callable[[], object]) -> tuple[Any, BaseException | None]:
+    try:
+        return function(), None
+    except BaseException as error:
+        return None, _contained(error)
+
+
+async def apart(code: Callable[[], Awaitable[object]], seconds: float) -> BaseException | None:
+    """Run other people's code for a bounded time. Returns what it raised, whatever that was."""
+    ended: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.get_running_loop().create_future()
+    body = asyncio.create_task(_capture(code, ended))
+    await asyncio.wait([ended], timeout=seconds)
+    body.cancel()
+    return ended.result()[1] if ended.done() else TimeoutError()
+
+
+async def _capture(
+    code: Callable[[], Awaitable[object]], ended: asyncio.Future[tuple[Any, BaseException | None]]
+) -> None:
+    outcome: tuple[Any, BaseException | None]
+    try:
+        outcome = await code(), None
+    except BaseException as error:
+        outcome = None, _contained(error)
+    if not ended.done():
+        ended.set_result(outcome)
+
+
+def _contained(error: BaseException) -> BaseException:
+    # A task group wraps what its tasks raise, and the skill's own error is what the caller should see.
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    passes = isinstance(error, Exception | Waiting) and not isinstance(error, StopIteration)
+    return error if passes else Crashed(error)

@@ -1,0 +1,162 @@
+"""What a step is to do. It is stored before anything runs, so that any process can finish the step."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from skillyard.catalog.snapshot import Snapshot
+from skillyard.core.calls import Call
+from skillyard.core.errors import Error, InvalidRequest
+from skillyard.core.limits import Limits
+from skillyard.core.models import Message, Usage
+from skillyard.core.values import Json, JsonObject
+from skillyard.engine.call.ordering import arrange
+from skillyard.engine.call.references import referenced_ids
+from skillyard.replies import Reply, read_reply, structured_calls
+
+Shape = TypeVar("Shape")
+Name = Annotated[str, Meta(max_length=512, pattern="^[^\\x00]*$")]
+
+
+class RequestedCall(Struct, forbid_unknown_fields=True):
+    """A call. An argument may be `{"$result": id, "pointer": "/a/0"}`, which stands for another call's result."""
+
+    name: str
+    id: Name | None = None
+    arguments: Json = None
+    after: Annotated[list[str], Meta(description="Ids of calls that must succeed first.")] | None = None
+
+
+class BatchInput(Struct):
+    """The calls of a step: given outright, or to be read out of a model's reply."""
+
+    calls: list[RequestedCall] | None = None
+    model_output: Annotated[Json, Meta(description="Raw text, or an OpenAI or Anthropic message or response.")] = None
+    mode: Annotated[Json, Meta(description="Beside a batch: `concurrent`, the default, or `sequential`.")] = None
+    skills: Annotated[list[str], Meta(description="Globs that narrow the skills that may be used.")] | None = None
+
+
+class TaskInput(BatchInput):
+    """What Skillyard reads of a task's `additional_input`. Other keys are kept as given."""
+
+    model: Annotated[str, Meta(description="The name of a configured model.")] | None = None
+    instructions: Annotated[str, Meta(description="Added to the model's system prompt.")] | None = None
+    max_steps: Annotated[int, Meta(gt=0, description="Model turns before the task is ended.")] | None = None
+    max_tokens: Annotated[int, Meta(gt=0, description="Tokens read and written before it is ended.")] | None = None
+    memory: Annotated[Name | int | None, Meta(description="Tasks with the same key share remembered facts.")] = None
+    webhook: Annotated[str, Meta(max_length=2048, description="A URL to tell when it finishes or waits.")] | None = None
+    conversation: Annotated[Name | int | None, Meta(description="Groups tasks, and names a scope of state.")] = None
+    actor: Annotated[Name | int | None, Meta(description="Who the task is for. Names a scope of state.")] = None
+    subject: Annotated[Name | int | None, Meta(description="The group or object that it concerns.")] = None
+
+
+class Request(Struct):
+    """The body of a task or a step."""
+
+    input: str | None = None
+    additional_input: JsonObject | None = None
+
+
+def read_as(value: Json, shape: type[Shape], subject: str = "request") -> Shape:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"The {subject} is invalid: {explained(error, shape)}.") from None
+
+
+def explained(error: msgspec.ValidationError, shape: type) -> str:
+    """msgspec names the choices of no field, so they are looked up."""
+    if wrong := re.fullmatch(r"Invalid enum value .* - at `\$\.(\w+)`", str(error)):
+        schema = msgspec.json.schema(shape)["$defs"][shape.__name__]["properties"][wrong[1]]
+        choices = [choice for option in schema.get("anyOf", [schema]) for choice in option.get("enum", ())]
+        return f"{error}. It is one of {', '.join(map(str, choices))}"
+    return str(error)
+
+
+def has_batch(additional_input: JsonObject) -> bool:
+    return additional_input.get("calls") is not None or additional_input.get("model_output") is not None
+
+
+class Plan(Struct, omit_defaults=True):
+    calls: list[Call] = []
+    sequential: bool = False
+    skills: list[str] | None = None
+    # The event at which the batch began. A resume step keeps it, and replays the log from there.
+    since: int = 0
+    # The service's model has yet to choose the calls.
+    thinking: bool = False
+    said: list[str] = []
+    # A model's turn: `reply` from the caller's model, or `message`, less its calls, from the service's.
+    reply: Reply | None = None
+    message: Message | None = None
+    text: str = ""
+    usage: Usage | None = None
+    error: Error | None = None
+    last: bool = False
+
+
+decode_plan = msgspec.json.Decoder(Plan).decode
+
+
+def sequential_test(catalog: Snapshot, all_sequential: bool) -> Callable[[Call], bool]:
+    def is_sequential(call: Call) -> bool:
+        found = catalog.find(call.name)
+        return all_sequential or (found is not None and found.skill.sequential)
+
+    return is_sequential
+
+
+def plan_batch(batch: BatchInput, catalog: Snapshot, limits: Limits) -> Plan | None:
+    """None if the input holds no batch."""
+    if batch.calls is None and batch.model_output is None:
+        return None
+    if batch.mode not in (None, "concurrent", "sequential"):
+        raise InvalidRequest('The mode must be "concurrent" or "sequential". Nothing ran.')
+    sequential = batch.mode == "sequential"
+    if batch.calls is not None and batch.model_output is not None:
+        raise InvalidRequest("Give either calls or model_output, not both.")
+    if batch.calls is not None:
+        return Plan(checked_calls(batch.calls, sequential_test(catalog, sequential), limits), sequential, batch.skills)
+    reply = read_reply(batch.model_output, catalog.knows)
+    check_size(reply.calls, limits)
+    last = not reply.calls and reply.error is None
+    return Plan(reply.calls, sequential, batch.skills, reply=reply, text=reply.text, error=reply.error, last=last)
+
+
+def check_size(calls: Sequence[object], limits: Limits) -> None:
+    if len(calls) > limits.batch_calls:
+        raise InvalidRequest(
+            f"The batch has {len(calls)} calls and the limit is {limits.batch_calls}. Nothing ran; send fewer at once."
+        )
+
+
+def checked_calls(
+    requested: Sequence[RequestedCall], is_sequential: Callable[[Call], bool], limits: Limits
+) -> list[Call]:
+    check_size(requested, limits)
+    taken = {call.id for call in requested}
+    calls: dict[str, Call] = {}
+    for number, call in enumerate(requested, 1):
+        call_id = call.id or f"c{number}"
+        while not call.id and call_id in taken:
+            call_id += "_"
+        if call_id in calls:
+            raise InvalidRequest(f"The id {call_id!r} is used by more than one call. Nothing ran.")
+        made = calls[call_id] = Call(
+            call_id, call.name, {} if call.arguments is None else call.arguments, call.after or []
+        )
+        if isinstance(made.arguments, str):
+            # Callers pass on the JSON text that their model's provider gave them.
+            (read,), _ = structured_calls([("id", call.name, made.arguments)], cut_off=False)
+            made.arguments, made.error = read.arguments, read.error
+            made.repairs = [] if read.error else read.repairs or ["Decoded the arguments from a JSON string."]
+    for call_id in calls:
+        if "/" in call_id and any(call_id.startswith(f"{other}/") for other in calls):
+            raise InvalidRequest(f"The id {call_id!r} could be that of another call's child. Nothing ran.")
+    is_linked = any(call.after or referenced_ids(call.arguments) for call in calls.values())
+    if is_linked and (faults := arrange(list(calls.values()), is_sequential)[1]):
+        raise InvalidRequest(f"{next(iter(faults.values()))} Nothing ran.", details={"calls": list(faults)})
+    return list(calls.values())

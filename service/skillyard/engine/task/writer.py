@@ -1,0 +1,205 @@
+"""The writer of one task's record."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+from skillyard.core.errors import NotFound, SkillyardError
+from skillyard.core.events import Event
+from skillyard.core.store import Change, Store
+from skillyard.core.tasks import FINISHED, Artifact, Task
+from skillyard.core.values import encode, is_id, now
+from skillyard.engine.services import Services
+
+# Events that nobody waits for are held this long, so that a quick call shares a commit with its step's end.
+# Passes of the loop are counted first, since under load one may take longer than the wait.
+LINGER_PASSES = 4
+LINGER_SECONDS = 0.004
+BACKLOG_EVENTS = 256
+
+
+class TaskWriter:
+    """Change `task` and `change` freely between awaits: each commit stores both as they then are, atomically.
+
+    After a failed commit nothing more is written. Whoever opens the task next finds it as after a crash.
+    """
+
+    def __init__(self, task: Task, services: Services) -> None:
+        self.task = task
+        self.services = services
+        self.change = Change()
+        self.turn = asyncio.Lock()
+        self.keyed_command = asyncio.Lock()
+        self.failure: SkillyardError | None = None
+        self.stop_step: Callable[[str], None] | None = None
+        self.files: dict[str, Artifact] | None = None
+        self.has_stored_step = task.progress.step_unfinished
+        self._loop = asyncio.get_running_loop()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._timer: asyncio.Handle | None = None
+        self._writing = False
+
+    def emit(self, type: str, data: object, step_id: str | None) -> int:
+        task = self.task
+        self.change.events.append(encode(Event(task.last_event + 1, type, task.task_id, step_id, now(), data)))
+        task.last_event += 1
+        if self._timer is None and not self._writing:
+            self._linger(LINGER_PASSES)
+        return task.last_event
+
+    @property
+    def is_dirty(self) -> bool:
+        return self._writing or bool(self.change.events)
+
+    async def commit(self) -> None:
+        """Returns once everything so far is on disk."""
+        if self.failure:
+            raise self.failure
+        if not self._waiters and not self._writing:
+            self._write_soon()
+        waiter = self._loop.create_future()
+        self._waiters.append(waiter)
+        await waiter
+
+    async def pace(self) -> None:
+        """Holds back a producer that outruns the disk."""
+        if len(self.change.events) >= BACKLOG_EVENTS:
+            await self.commit()
+
+    def cancel(self) -> None:
+        if self.task.status not in FINISHED:
+            self.task.progress.cancelling = True
+            self.task.progress.queued = False
+            self.task.status = "running"
+            if self.stop_step:
+                self.stop_step("cancelled")
+
+    def fail(self, failure: SkillyardError) -> None:
+        self.failure = self.failure or failure
+        _release(self._waiters, self.failure)
+        self._waiters = []
+        if self.stop_step:
+            self.stop_step("cancelled")
+
+    def _linger(self, passes: int) -> None:
+        if passes:
+            self._timer = self._loop.call_soon(self._linger, passes - 1)
+        else:
+            self._timer = self._loop.call_later(LINGER_SECONDS, self._write)
+
+    def _write_soon(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        # Not at once: calls that start in the same pass of the loop then share one row.
+        self._timer = self._loop.call_soon(self._write)
+
+    def _write(self) -> None:
+        self._timer = None
+        change, self.change = self.change, Change()
+        if self.failure:
+            return
+        task, store = self.task, self.services.store
+        task.lease += 1
+        task.owner = store.process_id if task.status == "running" and not task.progress.queued else None
+        waiters, self._waiters = self._waiters, []
+        self._writing = True
+        # A step that is on disk may have results to lose. Anything else is better refused at once.
+        patience = self.services.limits.outage_seconds if self.has_stored_step else 0
+        written = store.commit(task, change, patience)
+        written.add_done_callback(partial(self._written, waiters, task.progress.step_unfinished))
+
+    def _written(self, waiters: list[asyncio.Future[None]], mid_step: bool, written: asyncio.Future[None]) -> None:
+        self._writing = False
+        failure = written.exception()
+        _release(waiters, failure)
+        if isinstance(failure, SkillyardError):
+            self.fail(failure)
+            return
+        self.has_stored_step = mid_step
+        self.services.wakeups.ring(self.task.task_id)
+        if self._waiters or self.change.events:
+            self._write_soon()
+
+
+def _release(waiters: list[asyncio.Future[None]], failure: BaseException | None) -> None:
+    for waiter in waiters:
+        if waiter.done():
+            continue
+        if failure:
+            waiter.set_exception(failure)
+        else:
+            waiter.set_result(None)
+
+
+OWNER_POLL_SECONDS = 0.25
+
+
+async def find_task(store: Store, tenant: str, task_id: str) -> Task:
+    task = await store.task(tenant, task_id) if is_id(task_id) else None
+    if task is None:
+        raise NotFound(f"There is no task {task_id!r}.")
+    return task
+
+
+class HeldElsewhere(Exception):
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+
+
+class _Slot:
+    def __init__(self, writer: TaskWriter | None = None) -> None:
+        self.writer = writer
+        self.users = 0
+        self.loading = asyncio.Lock()
+
+
+class Writers:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._slots: dict[tuple[str, str], _Slot] = {}
+
+    def is_open(self, tenant: str, task_id: str) -> bool:
+        return (tenant, task_id) in self._slots
+
+    def all_open(self) -> list[TaskWriter]:
+        return [slot.writer for slot in self._slots.values() if slot.writer]
+
+    @asynccontextmanager
+    async def open(
+        self, tenant: str, task_id: str, new: Task | None = None, wait: bool = True
+    ) -> AsyncIterator[TaskWriter]:
+        """While another live process is working on the task, it waits, or else raises `HeldElsewhere`."""
+        slot = self._slots.get((tenant, task_id))
+        if slot is None:
+            slot = self._slots[tenant, task_id] = _Slot(TaskWriter(new, self._services) if new else None)
+        slot.users += 1
+        try:
+            if slot.writer is None or slot.writer.failure:
+                await (self._load_when_free if wait else self._load)(slot, tenant, task_id)
+            assert slot.writer is not None
+            yield slot.writer
+        finally:
+            slot.users -= 1
+            if not slot.users:
+                del self._slots[tenant, task_id]
+
+    async def is_held_elsewhere(self, owner: str | None) -> bool:
+        store = self._services.store
+        return owner is not None and owner != store.process_id and await store.is_alive(owner)
+
+    async def _load(self, slot: _Slot, tenant: str, task_id: str) -> None:
+        async with slot.loading:
+            if slot.writer is None or slot.writer.failure:
+                task = await find_task(self._services.store, tenant, task_id)
+                if task.owner and await self.is_held_elsewhere(task.owner):
+                    raise HeldElsewhere(task.owner)
+                slot.writer = TaskWriter(task, self._services)
+
+    async def _load_when_free(self, slot: _Slot, tenant: str, task_id: str) -> None:
+        with self._services.wakeups.watch(task_id) as wakeup:
+            while True:
+                try:
+                    return await self._load(slot, tenant, task_id)
+                except HeldElsewhere:
+                    await wakeup.wait(OWNER_POLL_SECONDS)

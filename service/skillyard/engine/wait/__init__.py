@@ -1,0 +1,1 @@
+"""A wait: why a call cannot go on, and how that ends."""
