@@ -6,6 +6,8 @@ from skillyard.context import Context
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import DefinitionError, SkillError, SkillyardError
 from skillyard.core.hooks import CallInfo
+from skillyard.core.images import Image
+from skillyard.core.policies import Approval, Limit, Retry
 from skillyard.core.skills import Skill
 from skillyard.provider import Provider
 from skillyard.sources.functions import hook, skill
@@ -14,11 +16,15 @@ if TYPE_CHECKING:
     from skillyard.app import create_app
 
 __all__ = [
+    "Approval",
     "CallInfo",
     "CallResult",
     "Context",
     "DefinitionError",
+    "Image",
+    "Limit",
     "Provider",
+    "Retry",
     "Skill",
     "SkillError",
     "SkillyardError",

@@ -111,7 +111,9 @@ async def _run_calls(ctx: Context, calls: list[Call]) -> list[Message]:
     ]
     entries = await ctx.children.results(ctx.children.start(children))
     return [
-        Message("tool", result_text(entry), call_id=call.id, is_error=entry.error is not None)
+        Message(
+            "tool", result_text(entry), call_id=call.id, is_error=entry.error is not None, images=entry.images or []
+        )
         for call, entry in zip(calls, entries, strict=True)
     ]
 

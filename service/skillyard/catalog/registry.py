@@ -72,7 +72,9 @@ class Catalog:
             # Replacing a bundled skill is what a user means to do, so it is no problem.
             problems += [*loaded.problems, *refused, *([] if origin.rank is Rank.BUNDLED else clashes)]
             hooks += [hook for hook in loaded.hooks if hook not in hooks]
-        return Snapshot({name: registered[skill] for name, skill in skills.items()}, folders, problems, hooks)
+        public = {name: registered[skill] for name, skill in skills.items() if not skill.internal}
+        internal = {name: registered[skill] for name, skill in skills.items() if skill.internal}
+        return Snapshot(public, folders, problems, hooks, internal)
 
 
 def _claim(winners: dict[str, Named], claimants: Iterable[Named]) -> list[Problem]:

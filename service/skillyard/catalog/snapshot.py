@@ -1,5 +1,6 @@
 """The catalogue at one moment. A step keeps the snapshot it began with, so a reload never changes it midway."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -10,8 +11,9 @@ from skillyard.core.hooks import Hook
 from skillyard.core.models import Tool
 from skillyard.core.names import alias
 from skillyard.core.permissions import Grants
+from skillyard.core.policies import Limit
 from skillyard.core.skills import Problem, Skill, SkillFolder
-from skillyard.core.values import shorten
+from skillyard.core.values import digest, shorten
 from skillyard.schema import Validator, simplify
 
 NAME_PREFIX = "functions."
@@ -30,6 +32,11 @@ class Registered:
         return [f"Removed the prefix {NAME_PREFIX!r} from the skill's name."] if is_prefixed else []
 
     @cached_property
+    def version(self) -> str:
+        """Changes when the skill's description or schemas do."""
+        return digest([self.skill.description, self.skill.parameters, self.skill.returns])[:12]
+
+    @cached_property
     def tool(self) -> Tool:
         return Tool(alias(self.skill.name), self.skill.description, simplify(self.skill.parameters))
 
@@ -40,6 +47,8 @@ class Snapshot:
     folders: Mapping[str, SkillFolder]
     problems: Sequence[Problem]
     hooks: Sequence[Hook]
+    # Apart from `registered`, so that no list, search or prompt has them.
+    internal: Mapping[str, Registered]
 
     @cached_property
     def skills(self) -> Mapping[str, Skill]:
@@ -49,12 +58,33 @@ class Snapshot:
     def _aliases(self) -> Mapping[str, Registered]:
         return {alias(name): registered for name, registered in self.registered.items()}
 
+    @cached_property
+    def limits(self) -> Mapping[str, Limit]:
+        """Each name's limit, as strict as any skill that gives the name has it."""
+        named = defaultdict(list)
+        for registered in *self.registered.values(), *self.internal.values():
+            if limit := registered.skill.limit:
+                named[limit.name].append(limit)
+        return {
+            name: Limit(
+                name,
+                min((limit.concurrent for limit in limits if limit.concurrent), default=None),
+                min((limit.per_second for limit in limits if limit.per_second), default=None),
+                all(limit.per_tenant for limit in limits),
+            )
+            for name, limits in named.items()
+        }
+
     def visible(self, grants: Grants) -> list[Skill]:
         return [skill for name, skill in self.skills.items() if grants.allows("skills", name)]
 
     def find(self, name: str) -> Registered | None:
         """By exact name, then by alias, then without the prefix that some models add. Never by a near match."""
         return self._named(name) or self._named(name.removeprefix(NAME_PREFIX))
+
+    def find_for_code(self, name: str) -> Registered | None:
+        """As `find`, for a flow or a Python skill, which may call an internal skill too."""
+        return self.internal.get(name) or self.find(name)
 
     def _named(self, name: str) -> Registered | None:
         return self.registered.get(name) or self._aliases.get(name)

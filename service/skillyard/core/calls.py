@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET, Struct, UnsetType, field
 
 from skillyard.core.errors import Error
+from skillyard.core.images import StoredImage
 from skillyard.core.values import Json
 
 CallStatus: TypeAlias = Literal["succeeded", "failed", "skipped", "waiting", "cancelled", "unknown"]
@@ -22,7 +23,10 @@ class Call(Struct):
 
 
 class CallResult(Struct):
-    """The outcome of one call. With `artifact_id`, the result was too large to show, and is that artifact."""
+    """The outcome of one call. With `artifact_id`, the result was too large to show, and is that artifact.
+
+    A model reads `text`, if there is one, in place of the result, and sees `images`.
+    """
 
     id: str
     name: str
@@ -32,3 +36,5 @@ class CallResult(Struct):
     repairs: list[str] = []
     duration_ms: float = 0.0
     artifact_id: str | UnsetType = UNSET
+    text: str | UnsetType = UNSET
+    images: list[StoredImage] | UnsetType = UNSET

@@ -100,6 +100,15 @@ class Notice(Struct):
     event_id: int
 
 
+# The events from which an interrupted or paused batch is carried on.
+REPLAYED = frozenset(
+    {
+        *("step.started", "artifact.created", "model.replied"),
+        *("call.started", "call.finished", "call.retrying", "call.settling", "call.resolved"),
+        *("interaction.requested", "interaction.submitted", "wait.started", "wait.ended"),
+    }
+)
+
 EVENT_DATA: dict[str, type] = {
     "step.started": Step,
     "step.finished": Step,

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from skillyard.core.calls import Call
 from skillyard.core.errors import Error
+from skillyard.core.images import StoredImage
 from skillyard.core.values import JsonObject
 
 
@@ -32,6 +33,7 @@ class Message(Struct, omit_defaults=True):
     call_id: str = ""
     is_error: bool = False
     opaque: JsonObject = {}
+    images: list[StoredImage] = []
 
 
 class Tool(Struct, frozen=True):

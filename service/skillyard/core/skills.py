@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from skillyard.core.credentials import CredentialNeed
 from skillyard.core.errors import DefinitionError
 from skillyard.core.hooks import Hook
 from skillyard.core.permissions import Permissions
+from skillyard.core.policies import Approval, Limit, Retry
 from skillyard.core.values import Json, JsonObject
 
 NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
@@ -28,8 +29,19 @@ class Skill:
     timeout: float | None = None
     idempotent: bool = False
     sequential: bool = False
-    approval: bool = False
+    approval: bool | Approval = False
     replayable: bool = False
+    retry: Retry | None = None
+    limit: Limit | None = None
+    reconcile: str | None = None
+    undo: str | None = None
+    on_failure: Literal["undo"] | None = None
+    internal: bool = False
+    # What the operator's policy tables ask, on top of the skill's own approval.
+    added_approvals: Sequence[Approval] = ()
+    # Calls of one batch in the same lane keep their order, unless both are read-only.
+    lane: str | None = None
+    read_only: bool = False
     permissions: Permissions | None = None
     credentials: Sequence[CredentialNeed] = ()
     examples: Sequence[JsonObject] = ()
@@ -39,6 +51,11 @@ class Skill:
     def repeatable(self) -> bool:
         """Whether it may be entered again from the top, with its finished children replayed."""
         return self.idempotent or self.replayable
+
+    @property
+    def approvals(self) -> list[Approval]:
+        own = self.approval if isinstance(self.approval, Approval) else Approval()
+        return [own, *self.added_approvals] if self.approval else list(self.added_approvals)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not NAME.fullmatch(self.name):

@@ -15,6 +15,11 @@ SERVICE_TENANT = ""
 OUTBOX = "outbox"
 
 
+def task_space(task_id: str) -> str:
+    """Where the entries lie that go when the task does."""
+    return f"task/{task_id}"
+
+
 class LeaseLost(Unavailable):
     """Another process wrote first, so this write was not made."""
 
@@ -56,6 +61,8 @@ class Change(Struct):
     artifacts: dict[int, Artifact] = {}
     keys: list[KeyUse] = []
     notices: list[Notice] = []
+    # The task's own entries, by key. None deletes one.
+    entries: dict[str, bytes | None] = {}
 
 
 class Store(Protocol):
@@ -71,6 +78,8 @@ class Store(Protocol):
 
     async def task(self, tenant: str, task_id: str) -> Task | None: ...
 
+    async def tenant_of(self, task_id: str) -> str | None: ...
+
     async def oldest_tasks(self, tenant: str, offset: int, limit: int) -> list[Task]: ...
 
     async def newest_tasks(
@@ -79,8 +88,8 @@ class Store(Protocol):
 
     async def count_tasks(self, tenant: str) -> int: ...
 
-    async def due_tasks(self, time: float, limit: int) -> list[tuple[str, str, str | None]]:
-        """The tenant, id and owner of each task that needs looking at."""
+    async def due_tasks(self, time: float, limit: int) -> list[tuple[str, str, str | None, float]]:
+        """The tenant, id, owner and due time of each task that needs looking at by then, the earliest first."""
 
     async def delete_task(self, task: Task) -> None:
         """Remove its whole record. Raises `LeaseLost` if it has changed since it was read."""
@@ -91,6 +100,9 @@ class Store(Protocol):
 
     async def events(self, task_id: str, after: int, limit: int) -> list[bytes]:
         """The next events, as JSON. Large ones may come fewer than `limit` at a time."""
+
+    async def replayed_events(self, task_id: str, after: int) -> tuple[list[bytes], int | None]:
+        """The next events, less some that are not in `REPLAYED`, and the `after` of the next page if there is one."""
 
     async def artifacts(self, task_ids: Sequence[str]) -> dict[str, list[Artifact]]: ...
 

@@ -30,7 +30,7 @@ from skillyard.engine.step.plan import (
     read_as,
     sequential_test,
 )
-from skillyard.engine.task.files import current_files, one_chunk, read_bytes
+from skillyard.engine.task.files import current_files, one_chunk, read_bytes, with_data
 from skillyard.engine.task.jobs import Submission
 from skillyard.engine.wait.interactions import APPROVAL
 from skillyard.engine.wait.text import read_answer
@@ -81,4 +81,5 @@ __all__ = [
     "substitute",
     "was_passed_over",
     "whole_result",
+    "with_data",
 ]

@@ -18,6 +18,8 @@ _UNKNOWN = "This call started but did not finish, so it may or may not have take
 def result_text(result: CallResult) -> str:
     """What a model is shown for an outcome."""
     if result.status == "succeeded":
+        if result.text is not msgspec.UNSET:
+            return result.text
         return result.result if isinstance(result.result, str) else _compact(result.result)
     error = result.error
     text = f"Error ({error.code}): {error.message}" if error else f"No result: the call's status is {result.status}."

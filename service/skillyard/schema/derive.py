@@ -14,6 +14,7 @@ from typing import Annotated, Any, Final, ForwardRef, Literal, LiteralString, Ty
 
 import msgspec
 
+from skillyard.core.images import Image
 from skillyard.core.values import Json, JsonObject
 from skillyard.schema import pydantic_types
 from skillyard.schema.callables import read_docstring
@@ -127,6 +128,8 @@ class Deriver:
         return options[0] if len(options) == 1 else union_of(options, self._definitions)
 
     def _class(self, annotation: Any, kind: type, arguments: tuple[Any, ...], scope: Scope) -> Shape | None:
+        if kind is Image and self._as_result:
+            return Shape({"type": "object", "required": ["type", "artifact_id", "path", "media_type"]})
         if pydantic_types.needs_pydantic(kind) and not (self._as_result and dataclasses.is_dataclass(kind)):
             if self._as_result:
                 return pydantic_types.result_shape(kind)

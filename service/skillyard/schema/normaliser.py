@@ -15,11 +15,12 @@ from enum import Enum
 from fractions import Fraction
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
 
+from skillyard.core.images import Image
 from skillyard.core.values import Json, JsonObject
 from skillyard.schema.wording import Place, show, spell
 
@@ -38,8 +39,16 @@ class _Unencodable(Exception):
         self.place: Place = ()
 
 
-def normalise(value: object) -> Json:
-    """A fresh copy made of JSON's own types. Raises `ValueError`, naming the place, for what has no such form."""
+class _Walk(NamedTuple):
+    ancestors: list[int]
+    images: list[tuple[Image, JsonObject]] | None
+
+
+def normalise(value: object, images: list[tuple[Image, JsonObject]] | None = None) -> Json:
+    """A fresh copy made of JSON's own types. Raises `ValueError`, naming the place, for what has no such form.
+
+    Each `Image` is added to `images`, with the empty object that holds its place until it is stored.
+    """
     if type(value) in (dict, list):
         # The round trip is several times faster than a walk, and equality shows that it changed nothing.
         with suppress(Exception):
@@ -48,7 +57,7 @@ def normalise(value: object) -> Json:
             if copy == value and (encoded.count(b"[") + encoded.count(b"{") <= _MAX_NESTING or _is_shallow(copy)):
                 return copy
     try:
-        return _plain(value, [])
+        return _plain(value, _Walk([], images))
     except _Unencodable as error:
         where = f"the value at {spell(error.place)}" if error.place else "the value"
         raise ValueError(f"JSON cannot hold {where}: it is {error.what}.") from error.__cause__
@@ -68,7 +77,7 @@ def _is_shallow(value: Json) -> bool:
     return False
 
 
-def _plain(value: Any, ancestors: list[int]) -> Json:
+def _plain(value: Any, walk: _Walk) -> Json:
     kind = type(value)
     if kind is str:
         return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -80,7 +89,12 @@ def _plain(value: Any, ancestors: list[int]) -> Json:
         return value if math.isfinite(value) else NON_FINITE[repr(value)]
     if value is None or kind is bool:
         return value
-    if id(value) in ancestors:
+    if isinstance(value, Image):
+        if walk.images is None:
+            raise _Unencodable("an Image, which only a result can hold")
+        walk.images.append((value, {}))
+        return walk.images[-1][1]
+    if id(value) in walk.ancestors:
         raise _Unencodable(f"a {kind.__name__} that contains itself")
     try:
         simpler = value if kind is dict or kind is list else _simpler(value)
@@ -89,31 +103,31 @@ def _plain(value: Any, ancestors: list[int]) -> Json:
     except Exception as error:
         raise _Unencodable(f"a {kind.__name__} that raised {type(error).__name__} when it was read") from error
     if type(simpler) not in (dict, list):
-        return _plain(simpler, ancestors)
-    if len(ancestors) == _MAX_NESTING:
+        return _plain(simpler, walk)
+    if len(walk.ancestors) == _MAX_NESTING:
         raise _Unencodable(f"a {kind.__name__} nested over {_MAX_NESTING} deep")
-    ancestors.append(id(value))
-    plain = _members(simpler, ancestors)
-    ancestors.pop()
+    walk.ancestors.append(id(value))
+    plain = _members(simpler, walk)
+    walk.ancestors.pop()
     return plain
 
 
-def _members(container: dict[Any, Any] | list[Any], ancestors: list[int]) -> Json:
+def _members(container: dict[Any, Any] | list[Any], walk: _Walk) -> Json:
     step: str | int = 0
     try:
         if isinstance(container, list):
             items = []
             for step, item in enumerate(container):  # noqa: B007 (the handler reads it)
-                items.append(_plain(item, ancestors))
+                items.append(_plain(item, walk))
             return items
         fields: JsonObject = {}
         for key, item in list(container.items()):
             step = "<key>"
-            name = _plain(key, ancestors)
+            name = _plain(key, walk)
             step = name if isinstance(name, str) else msgspec.json.encode(name).decode()
             if step in fields:
                 raise _Unencodable(f"under one of two dict keys that both become {show(step)}")
-            fields[step] = _plain(item, ancestors)
+            fields[step] = _plain(item, walk)
         return fields
     except _Unencodable as error:
         error.place = (step, *error.place)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 import msgspec
 
@@ -14,6 +14,7 @@ from skillyard.core.credentials import CredentialNeed
 from skillyard.core.errors import DefinitionError
 from skillyard.core.hooks import CallInfo, Hook, Moment
 from skillyard.core.permissions import Permissions
+from skillyard.core.policies import Approval, Limit, Retry
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject
 from skillyard.schema import context_parameters, describe, read_signature
@@ -25,7 +26,8 @@ Returned = TypeVar("Returned")
 CHECKED_OPTIONS: dict[str, Any] = {
     "permissions": Permissions,
     "credentials": tuple[CredentialNeed, ...],
-    **dict.fromkeys(("idempotent", "sequential", "approval", "replayable"), bool),
+    **dict.fromkeys(("idempotent", "sequential", "replayable", "internal"), bool),
+    "approval": bool | Approval,
 }
 
 
@@ -37,8 +39,14 @@ class Options(TypedDict, total=False):
     timeout: float | None
     idempotent: bool
     sequential: bool
-    approval: bool
+    approval: bool | Approval
     replayable: bool
+    retry: Retry | None
+    limit: Limit | None
+    reconcile: str | None
+    undo: str | None
+    on_failure: Literal["undo"] | None
+    internal: bool
     permissions: Mapping[str, Sequence[str] | bool] | None
     credentials: Sequence[str | JsonObject]
     examples: Sequence[JsonObject]

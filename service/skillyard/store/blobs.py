@@ -56,6 +56,8 @@ class MemoryBlobs:
         return len(content)
 
     async def read(self, task_id: str, artifact_id: str) -> AsyncIterator[bytes]:
+        if artifact_id not in self._tasks.get(task_id, ()):
+            raise Unavailable(f"The artifact {artifact_id} cannot be read: there is no such file.")
         yield self._tasks[task_id][artifact_id]
 
     async def delete(self, task_id: str, artifact_id: str | None = None) -> None:

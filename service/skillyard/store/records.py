@@ -1,21 +1,24 @@
 """The queries on tasks, steps, events and artifacts."""
 
 import asyncio
+import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import msgspec
 
-from skillyard.core.events import Event
-from skillyard.core.store import OUTBOX, SERVICE_TENANT, Change, KeyUse, RequestKey, StepRow, StoredStep
+from skillyard.core.events import REPLAYED, Event
+from skillyard.core.store import OUTBOX, SERVICE_TENANT, Change, KeyUse, RequestKey, StepRow, StoredStep, task_space
 from skillyard.core.tasks import Artifact, Progress, Task
 from skillyard.core.values import JsonObject, new_id
 from skillyard.store.database import Database, Row, Statement
-from skillyard.store.entries import PUT
+from skillyard.store.entries import PUT, WHERE_KEY
 
 PAGE_BYTES = 1024 * 1024
+ROW_BYTES = 16 * 1024
+ROWS_PER_PAGE = 256
 IDS_PER_QUERY = 500
 
 INSERT_TASK = Statement(
@@ -29,7 +32,7 @@ UPDATE_TASK = Statement(
     guard=True,
 )
 INSERT_EVENTS = Statement(
-    "INSERT INTO events (task_id, last_id, tenant, first_id, size, lines) VALUES (?, ?, ?, ?, ?, ?)"
+    "INSERT INTO events (task_id, last_id, tenant, first_id, size, replayed, lines) VALUES (?, ?, ?, ?, ?, ?, ?)"
 )
 SAVE_STEP = Statement(
     "INSERT INTO steps (task_id, tenant, number, step_id, first_event, last_event, plan) VALUES (?, ?, ?, ?, ?, ?, ?) "
@@ -48,6 +51,7 @@ DELETE_PARTS = [
     Statement(f"DELETE FROM {table} WHERE task_id = ?") for table in ("steps", "events", "artifacts", "request_keys")
 ]
 DELETE_ENTRIES = Statement("DELETE FROM entries WHERE tenant = ? AND space = ?")
+DELETE_ENTRY = Statement(f"DELETE FROM entries {WHERE_KEY}")
 
 SELECT_TASKS = "SELECT task_id, tenant, request, status, lease, owner, last_event, progress FROM tasks WHERE tenant = ?"
 SELECT_STEPS = (
@@ -56,6 +60,7 @@ SELECT_STEPS = (
     "(SELECT MIN(last_id) FROM events WHERE task_id = s.task_id AND last_id >= s.last_event) WHERE s.task_id = ?"
 )
 
+_REPLAYED = re.compile(f'"type":"(?:{"|".join(map(re.escape, REPLAYED))})"'.encode())
 _encode = msgspec.json.Encoder().encode
 _decode_request = msgspec.json.Decoder(tuple[str, JsonObject, datetime]).decode
 _decode_progress = msgspec.json.Decoder(Progress).decode
@@ -85,9 +90,15 @@ class SqlStore:
             writes.append((COUNT_TASKS, (tenant, self.process_id, 1)))
         else:
             writes = [(UPDATE_TASK, (*state, task_id, task.lease - 1))]
-        if change.events:
-            lines, first_id = b"\n".join(change.events), task.last_event - len(change.events) + 1
-            writes.append((INSERT_EVENTS, (task_id, task.last_event, tenant, first_id, len(lines), lines)))
+        first_id = task.last_event - len(change.events) + 1
+        for run in _runs(change.events):
+            lines, last_id = b"\n".join(run), first_id + len(run) - 1
+            replayed = int(_REPLAYED.search(lines) is not None)
+            writes.append((INSERT_EVENTS, (task_id, last_id, tenant, first_id, len(lines), replayed, lines)))
+            first_id = last_id + 1
+        for key, value in change.entries.items():
+            place = tenant, task_space(task_id), key
+            writes.append((DELETE_ENTRY, place) if value is None else (PUT, (value, new_id(), *place)))
         for step in change.steps.values():
             writes.append((SAVE_STEP, (task_id, tenant, *msgspec.structs.astuple(step))))
         for event_id, artifact in change.artifacts.items():
@@ -101,6 +112,10 @@ class SqlStore:
     async def task(self, tenant: str, task_id: str) -> Task | None:
         rows = await self._fetch(f"{SELECT_TASKS} AND task_id = ?", (tenant, task_id))
         return _task(rows[0]) if rows else None
+
+    async def tenant_of(self, task_id: str) -> str | None:
+        rows = await self._fetch("SELECT tenant FROM tasks WHERE task_id = ?", (task_id,))
+        return rows[0][0] if rows else None
 
     async def oldest_tasks(self, tenant: str, offset: int, limit: int) -> list[Task]:
         rows = await self._fetch(f"{SELECT_TASKS} ORDER BY task_id LIMIT ? OFFSET ?", (tenant, limit, offset))
@@ -117,9 +132,9 @@ class SqlStore:
     async def count_tasks(self, tenant: str) -> int:
         return int((await self._fetch("SELECT SUM(total) FROM task_counts WHERE tenant = ?", (tenant,)))[0][0] or 0)
 
-    async def due_tasks(self, time: float, limit: int) -> list[tuple[str, str, str | None]]:
+    async def due_tasks(self, time: float, limit: int) -> list[tuple[str, str, str | None, float]]:
         return await self._fetch(
-            "SELECT tenant, task_id, owner FROM tasks WHERE due <= ? ORDER BY due LIMIT ?", (time, limit)
+            "SELECT tenant, task_id, owner, due FROM tasks WHERE due <= ? ORDER BY due LIMIT ?", (time, limit)
         )
 
     async def delete_task(self, task: Task) -> None:
@@ -127,7 +142,7 @@ class SqlStore:
             [
                 (DELETE_TASK, (task.task_id, task.lease)),
                 *((statement, (task.task_id,)) for statement in DELETE_PARTS),
-                (DELETE_ENTRIES, (task.tenant, f"task/{task.task_id}")),
+                (DELETE_ENTRIES, (task.tenant, task_space(task.task_id))),
                 (COUNT_TASKS, (task.tenant, self.process_id, -1)),
             ]
         )
@@ -141,18 +156,21 @@ class SqlStore:
         return [_step(row) for row in rows]
 
     async def events(self, task_id: str, after: int, limit: int) -> list[bytes]:
+        return _lines(await self._event_rows(task_id, after, limit, 0), after)[:limit]
+
+    async def replayed_events(self, task_id: str, after: int) -> tuple[list[bytes], int | None]:
+        rows = await self._event_rows(task_id, after, ROWS_PER_PAGE, 1)
+        return _lines(rows, after), rows[-1][1] if rows else None
+
+    async def _event_rows(self, task_id: str, after: int, limit: int, replayed: int) -> list[Row]:
         # The running total bounds what one slow reader holds in memory.
-        rows = await self._fetch(
-            "SELECT e.first_id, e.lines FROM events e JOIN (SELECT last_id, SUM(size) OVER (ORDER BY last_id) - size "
-            "AS earlier FROM (SELECT last_id, size FROM events WHERE task_id = ? AND last_id > ? ORDER BY last_id "
-            "LIMIT ?) AS next) AS page ON e.last_id = page.last_id WHERE e.task_id = ? AND page.earlier < ? "
-            "ORDER BY e.last_id",
-            (task_id, after, limit, task_id, PAGE_BYTES),
+        return await self._fetch(
+            "SELECT e.first_id, e.last_id, e.lines FROM events e JOIN (SELECT last_id, "
+            "SUM(size) OVER (ORDER BY last_id) - size AS earlier FROM (SELECT last_id, size FROM events "
+            "WHERE task_id = ? AND last_id > ? AND replayed >= ? ORDER BY last_id LIMIT ?) AS next) AS page "
+            "ON e.last_id = page.last_id WHERE e.task_id = ? AND page.earlier < ? ORDER BY e.last_id",
+            (task_id, after, replayed, limit, task_id, PAGE_BYTES),
         )
-        if not rows:
-            return []
-        start = after + 1 - rows[0][0]
-        return [line for _, lines in rows for line in lines.split(b"\n")][start : start + limit]
 
     async def artifacts(self, task_ids: Sequence[str]) -> dict[str, list[Artifact]]:
         found = defaultdict(list)
@@ -169,6 +187,24 @@ class SqlStore:
             (tenant, key.path, key.key),
         )
         return KeyUse(RequestKey(key.path, key.key, rows[0][0]), *rows[0][1:]) if rows else None
+
+
+def _runs(events: Sequence[bytes]) -> Iterator[list[bytes]]:
+    """Reading one event reads its whole row, so rows are kept small, and a large event has one to itself."""
+    run: list[bytes] = []
+    size = 0
+    for event in events:
+        if run and size + len(event) > ROW_BYTES:
+            yield run
+            run, size = [], 0
+        run.append(event)
+        size += len(event)
+    if run:
+        yield run
+
+
+def _lines(rows: Sequence[Row], after: int) -> list[bytes]:
+    return [line for first_id, _, lines in rows for line in lines.split(b"\n")[max(after + 1 - first_id, 0) :]]
 
 
 def _task(row: Row) -> Task:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec import UNSET
 
+from skillyard.catalog.snapshot import Registered
 from skillyard.core.calls import CallResult, CallStatus
 from skillyard.core.errors import Error, Interrupted, PartFailed, SkillError, SkillyardError
 from skillyard.core.events import CallFinished, CallStarted
+from skillyard.core.images import EXTENSIONS, Image, Presented, StoredImage, images_in
 from skillyard.core.redaction import Redactor
-from skillyard.core.values import Json, encode, new_id, shorten
+from skillyard.core.values import Json, JsonObject, encode, new_id, shorten
 from skillyard.engine.call.active import ActiveCall, Crashed, Stopped, Waiting
 from skillyard.engine.log.replay import is_within
 from skillyard.engine.services import Services
@@ -51,10 +53,32 @@ async def whole_result(services: Services, task_id: str, entry: CallResult) -> C
     return msgspec.structs.replace(entry, result=msgspec.json.decode(content), artifact_id=UNSET)
 
 
-async def success(call: ActiveCall, value: Json) -> Outcome:
+async def as_json(step: ActiveStep, value: object) -> Json:
+    """With each `Image` stored as an artifact. Raises `ValueError` for what JSON cannot hold."""
+    images: list[tuple[Image, JsonObject]] = []
+    plain = normalise(value, images)
+    for image, place in images:
+        path = image.path or f"images/{new_id()}.{EXTENSIONS.get(image.media_type, 'img')}"
+        artifact = await step.write_file(path, one_chunk(bytes(image.data)))
+        place |= msgspec.to_builtins(StoredImage(artifact.artifact_id, artifact.path, image.media_type))
+    return plain
+
+
+async def success(call: ActiveCall, returned: object, registered: Registered) -> Outcome:
+    shown = returned if isinstance(returned, Presented) else Presented(returned)
+    try:
+        value, beside = await as_json(call.step, shown.value), await as_json(call.step, shown.images)
+    except ValueError as error:
+        raise SkillError(f"The call ran, but its result cannot be made JSON: {error}", "invalid_result") from None
+    if registered.returns and (fault := registered.returns.explain(value)):
+        raise SkillError(f"The call ran, but its result is not what the skill declares. {fault}", "invalid_result")
     entry = _entry(call, "succeeded", None)
-    entry.result = value
+    entry.result = value = call.step.redactor.json(value)
     encoded = encode(value)
+    if shown.text is not None:
+        entry.text = call.step.clean(shown.text)
+    if beside or b'"artifact_id"' in encoded:
+        entry.images = list(dict.fromkeys(images_in([value, beside]))) or UNSET
     if len(encoded) > call.step.services.limits.inline_result_bytes:
         try:
             artifact = await call.step.write_file(f"results/{new_id()}.json", one_chunk(encoded))

@@ -17,7 +17,6 @@ from skillyard.engine.call.hooks import run_end_hooks, run_start_hooks
 from skillyard.engine.call.outcome import Outcome, Skipped, failure, record_outcome, success
 from skillyard.engine.call.references import has_markers
 from skillyard.engine.wait.interactions import APPROVAL, ask
-from skillyard.schema import normalise
 
 Invoke = Callable[[ActiveCall, Skill, Json], Awaitable[object]]
 
@@ -33,7 +32,7 @@ async def run_call(call: ActiveCall, invoke: Invoke) -> Outcome:
             await _fetch_credentials(call, registered.skill)
             await _record_intent(call, registered.skill)
             returned = await _run(call, registered.skill, invoke)
-            outcome = await success(call, call.step.redactor.json(_checked_result(returned, registered)))
+            outcome = await success(call, returned, registered)
         except (Exception, Waiting) as raised:
             outcome = failure(call, raised)
         telemetry.note_call(span, call.skill, call.shown_arguments, outcome.entry)
@@ -82,7 +81,7 @@ def _validate(call: ActiveCall, registered: Registered) -> None:
 
 
 def needs_approval(skill: Skill, globs: Sequence[str]) -> bool:
-    return skill.approval or (bool(globs) and any(fnmatchcase(skill.name, glob) for glob in globs))
+    return bool(skill.approvals) or (bool(globs) and any(fnmatchcase(skill.name, glob) for glob in globs))
 
 
 def _await_approval(call: ActiveCall, skill: Skill) -> None:
@@ -141,13 +140,3 @@ async def _run(call: ActiveCall, skill: Skill, invoke: Invoke) -> object:
     # The skill gets a copy, so that what it changes reaches neither the record nor another call.
     arguments = msgspec.json.decode(encode(call.arguments))
     return await call.enter(lambda: invoke(call, skill, arguments), call.timeout)
-
-
-def _checked_result(returned: object, registered: Registered) -> Json:
-    try:
-        value = normalise(returned)
-    except ValueError as error:
-        raise SkillError(f"The call ran, but its result cannot be made JSON: {error}", "invalid_result") from None
-    if registered.returns and (fault := registered.returns.explain(value)):
-        raise SkillError(f"The call ran, but its result is not what the skill declares. {fault}", "invalid_result")
-    return value

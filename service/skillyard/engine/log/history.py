@@ -24,7 +24,10 @@ def step_messages(stored: StoredStep) -> list[Message]:
         opaque = plan.message.opaque if plan.message else {}
         messages.append(Message("assistant", plan.text, plan.calls, opaque=opaque))
     messages += [
-        Message("tool", result_text(entry), call_id=entry.id, is_error=entry.error is not None) for entry in results
+        Message(
+            "tool", result_text(entry), call_id=entry.id, is_error=entry.error is not None, images=entry.images or []
+        )
+        for entry in results
     ]
     if error and error.code == "unreadable_reply" and not results:
         messages.append(Message("user", error.message))

@@ -2,7 +2,10 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 
-from skillyard.core.errors import InvalidRequest, TooLarge
+import msgspec
+
+from skillyard.core.errors import InvalidRequest, TooLarge, Unavailable
+from skillyard.core.images import StoredImage
 from skillyard.core.paths import clean_path
 from skillyard.core.tasks import Artifact
 from skillyard.core.values import new_id, now
@@ -60,3 +63,11 @@ async def one_chunk(content: bytes) -> AsyncIterator[bytes]:
 
 async def read_bytes(services: Services, task_id: str, artifact_id: str) -> bytes:
     return b"".join([chunk async for chunk in services.blobs.read(task_id, artifact_id)])
+
+
+async def with_data(services: Services, task_id: str, image: StoredImage) -> StoredImage:
+    """The image with its bytes, or as it was if they cannot be read."""
+    try:
+        return msgspec.structs.replace(image, data=await read_bytes(services, task_id, image.artifact_id))
+    except Unavailable:
+        return image

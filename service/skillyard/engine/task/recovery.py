@@ -59,8 +59,8 @@ class Recovery:
         store, queue = self._services.store, self._services.queue
         waiting = await queue.waiting() if queue else ()
         due = await store.due_tasks(time.time(), SWEEP_TASKS)
-        busy = {owner for owner in {owner for _, _, owner in due} if await self._writers.is_held_elsewhere(owner)}
-        for tenant, task_id, owner in due:
+        busy = {owner for owner in {owner for _, _, owner, _ in due} if await self._writers.is_held_elsewhere(owner)}
+        for tenant, task_id, owner, _ in due:
             if len(self._driven) >= self._services.limits.steps_in_flight:
                 return
             is_in_hand = owner == store.process_id and self._writers.is_open(tenant, task_id)
