@@ -19,4 +19,13 @@ class Meter(Protocol):
     def call_finished(self, skill: str | None, entry: CallResult) -> None:
         """`skill` is None for a name that is no skill's."""
 
+    def call_retried(self, skill: str) -> None:
+        """A try failed, and another will be made."""
+
+    def call_queued(self, limit: str, seconds: float) -> None:
+        """A call left the queue of the limit with this name, with a slot or without."""
+
+    def undo_failed(self, skill: str) -> None:
+        """`skill` is the one whose call still stands."""
+
     def tokens_spent(self, model: str, usage: Usage) -> None: ...

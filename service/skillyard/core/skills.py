@@ -37,6 +37,7 @@ class Skill:
     undo: str | None = None
     on_failure: Literal["undo"] | None = None
     internal: bool = False
+    isolated: bool = False
     # What the operator's policy tables ask, on top of the skill's own approval.
     added_approvals: Sequence[Approval] = ()
     # Calls of one batch in the same lane keep their order, unless both are read-only.

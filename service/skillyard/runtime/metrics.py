@@ -32,14 +32,27 @@ SHARE_SECONDS = 1
 GAUGE_SECONDS = 2
 
 
-class _SkillCounts(Struct):
-    outcomes: dict[tuple[str, str], int] = {}
+class _Durations(Struct):
     buckets: list[int] = msgspec.field(default_factory=lambda: [0] * (len(BUCKET_SECONDS) + 1))
     seconds: float = 0
+
+    def add(self, seconds: float) -> None:
+        self.buckets[bisect_left(BUCKET_SECONDS, seconds)] += 1
+        self.seconds += seconds
+
+    def cumulative(self) -> list[tuple[str, int]]:
+        return list(zip([*map(str, BUCKET_SECONDS), "+Inf"], accumulate(self.buckets), strict=True))
+
+
+class _SkillCounts(_Durations):
+    outcomes: dict[tuple[str, str], int] = {}
 
 
 class _Counts(Struct):
     skills: dict[str, _SkillCounts] = {}
+    retries: dict[str, int] = {}
+    failed_undos: dict[str, int] = {}
+    queues: dict[str, _Durations] = {}
     tokens: dict[str, Usage] = {}
     steps_in_flight: int = 0
 
@@ -59,9 +72,16 @@ class Metrics:
         if entry.error and outcome not in counts.outcomes and len(counts.outcomes) >= OUTCOMES_PER_SKILL:
             outcome = entry.status, "other"
         counts.outcomes[outcome] = counts.outcomes.get(outcome, 0) + 1
-        seconds = entry.duration_ms / 1000
-        counts.buckets[bisect_left(BUCKET_SECONDS, seconds)] += 1
-        counts.seconds += seconds
+        counts.add(entry.duration_ms / 1000)
+
+    def call_retried(self, skill: str) -> None:
+        self._counts.retries[skill] = self._counts.retries.get(skill, 0) + 1
+
+    def call_queued(self, limit: str, seconds: float) -> None:
+        self._counts.queues.setdefault(limit, _Durations()).add(seconds)
+
+    def undo_failed(self, skill: str) -> None:
+        self._counts.failed_undos[skill] = self._counts.failed_undos.get(skill, 0) + 1
 
     def tokens_spent(self, model: str, usage: Usage) -> None:
         self._counts.tokens[model] = self._counts.tokens.get(model, Usage()) + usage
@@ -134,15 +154,22 @@ def _families(by_worker: Mapping[str, _Counts]) -> Iterator["Metric"]:
     times = HistogramMetricFamily("skillyard_call_duration_seconds", "How long calls took.", labels=labels("skill"))
     tokens = CounterMetricFamily("skillyard_tokens", "Tokens that models used.", labels=labels("model", "direction"))
     steps = GaugeMetricFamily("skillyard_steps_in_flight", "Steps and runs in hand.", labels=labels())
-    bounds = [*map(str, BUCKET_SECONDS), "+Inf"]
+    retries = CounterMetricFamily("skillyard_retries", "Tries after a call's first.", labels=labels("skill"))
+    undos = CounterMetricFamily("skillyard_failed_undos", "Calls that could not be undone.", labels=labels("skill"))
+    queues = HistogramMetricFamily("skillyard_limit_wait_seconds", "How long calls queued.", labels=labels("limit"))
     for worker, counts in by_worker.items():
         own = [worker] if worker else []
         for name, skill in counts.skills.items():
             for outcome, total in skill.outcomes.items():
                 calls.add_metric([name, *outcome, *own], total)
-            times.add_metric([name, *own], list(zip(bounds, accumulate(skill.buckets), strict=True)), skill.seconds)
+            times.add_metric([name, *own], skill.cumulative(), skill.seconds)
+        for family, totals in (retries, counts.retries), (undos, counts.failed_undos):
+            for name, total in totals.items():
+                family.add_metric([name, *own], total)
+        for name, queue in counts.queues.items():
+            queues.add_metric([name, *own], queue.cumulative(), queue.seconds)
         for model, usage in counts.tokens.items():
             tokens.add_metric([model, "input", *own], usage.input_tokens)
             tokens.add_metric([model, "output", *own], usage.output_tokens)
         steps.add_metric(own, counts.steps_in_flight)
-    yield from (calls, times, tokens, steps)
+    yield from (calls, times, retries, undos, queues, tokens, steps)
