@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 from msgspec import Struct
 
 from skillyard.catalog.snapshot import Snapshot
 from skillyard.core.errors import InvalidRequest
+from skillyard.core.models import Tool
 from skillyard.core.names import alias
 from skillyard.core.permissions import Caller, Grants
 from skillyard.core.skills import Problem, Skill, SkillFolder
@@ -18,7 +19,7 @@ from skillyard.search import SkillSearch
 
 SEARCH_LIMIT = 10
 
-ToolFormat: TypeAlias = Literal["openai", "responses", "anthropic"]
+ToolFormat: TypeAlias = Literal["openai", "responses", "anthropic", "gemini", "bedrock"]
 
 
 class SkillInfo(Struct):
@@ -81,4 +82,14 @@ def definitions(snapshot: Snapshot, skills: Iterable[Skill], format: ToolFormat 
         return [{"type": "function", **msgspec.structs.asdict(tool), "strict": False} for tool in tools]
     if format == "anthropic":
         return [{"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in tools]
-    raise InvalidRequest(f"The format {format!r} is not one of openai, responses and anthropic.")
+    if format == "gemini":
+        # Its `parameters` field takes only a subset of OpenAPI's schemas.
+        return [{**_heading(tool), "parametersJsonSchema": tool.parameters} for tool in tools]
+    if format == "bedrock":
+        return [{"toolSpec": {**_heading(tool), "inputSchema": {"json": tool.parameters}}} for tool in tools]
+    raise InvalidRequest(f"The format {format!r} is not one of {', '.join(get_args(ToolFormat))}.")
+
+
+def _heading(tool: Tool) -> JsonObject:
+    """Bedrock refuses an empty description."""
+    return {"name": tool.name, "description": tool.description or tool.name}
