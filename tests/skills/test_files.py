@@ -59,6 +59,7 @@ async def test_no_path_leaves_the_workspace(client, tmp_path):
     outside = tmp_path / "outside.txt"
     outside.write_text("private")
     paths = [str(outside), "../outside.txt", "a/../../outside.txt", "..\\outside.txt", "C:\\a.txt", "a\x00", "", "a/"]
+    paths += ["D:x.txt", "./d:x.txt"]
     step = await client.calls(
         *(call("read_file", path=path) for path in paths), *(call("write_file", path=p, content="x") for p in paths)
     )

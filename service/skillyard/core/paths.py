@@ -9,7 +9,8 @@ from skillyard.core.values import shorten
 MAX_PATH_BYTES = 1024
 MAX_NAME_BYTES = 255
 
-_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+# On Windows, D:x.txt is on another drive just as D:\x.txt is.
+_DRIVE = re.compile(r"[A-Za-z]:")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
@@ -22,7 +23,7 @@ def clean_path(path: str) -> str:
     if _UNPRINTABLE.search(path):
         raise refuse("holds a control character")
     parts = [part for part in re.split(r"[/\\]", unicodedata.normalize("NFC", path)) if part not in {"", "."}]
-    if _ABSOLUTE.match(path) or ".." in parts:
+    if path.startswith(("/", "\\")) or ".." in parts or any(map(_DRIVE.match, parts[:1])):
         raise refuse("leads outside the task's workspace. Use a relative path without '..', such as 'notes/a.txt'")
     if not parts or path.endswith(("/", "\\")):
         raise refuse("names no file")

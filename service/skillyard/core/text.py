@@ -1,14 +1,51 @@
-"""Text as people's editors and shells save it."""
+"""Bytes of unknown encoding as text. No other module guesses an encoding."""
 
-import codecs
+from contextlib import suppress
+from typing import NamedTuple
 
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+_CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+# What people's programs save. With every encoding in the running, a rare one wins on a short file.
+_IN_USE = (
+    *(*_CERTAIN, "utf-16-le", "utf-16-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp932", "cp949", "gb18030", "big5hkscs"),
 )
+# The commonest by far. At even odds, a short price list's £ is taken for the Polish Ł.
+_ODDS = {"cp1252": 2}
+
+
+class Decoded(NamedTuple):
+    """Text, and the encoding that it was read in."""
+
+    text: str
+    encoding: str
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether the bytes were neither UTF-8 nor marked with their encoding."""
+        return self.encoding not in _CERTAIN
+
+
+def decode_bytes(content: bytes, errors: str = "strict") -> Decoded:
+    """Read a file's bytes as text, however it was saved. `errors` is as for `bytes.decode`.
+
+    Raises `UnicodeDecodeError` when they are not text.
+    """
+    # Loading chardet takes a fifth of a second, which a service whose files are all UTF-8 need not spend.
+    if b"\0" not in content:
+        with suppress(UnicodeDecodeError):
+            return Decoded(content.decode("utf-8-sig"), "utf-8")
+    import chardet
+
+    candidates = chardet.detect_all(
+        content, ignore_threshold=True, max_bytes=len(content), compat_names=False, include_encodings=_IN_USE
+    )
+    encoding = max(candidates, key=lambda it: it["confidence"] * _ODDS.get(it["encoding"] or "", 1))["encoding"]
+    if encoding is None:
+        raise UnicodeDecodeError("utf-8", content, 0, len(content), "it is binary data, not text")
+    return Decoded(content.decode(encoding, errors), encoding)
 
 
 def decode_text(content: bytes) -> str:
-    """UTF-8, or whatever a byte-order mark names. Raises `UnicodeDecodeError`."""
-    return content.decode(next((encoding for marks, encoding in _MARKS if content.startswith(marks)), "utf-8-sig"))
+    """Raises `UnicodeDecodeError` when the bytes are not text."""
+    return decode_bytes(content).text

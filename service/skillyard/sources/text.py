@@ -1,29 +1,27 @@
-"""Text files as editors really save them."""
+"""The files that an author writes for a source: instructions, references, flows and knowledge."""
 
-import json
+from typing import NamedTuple
 
-
-def marked_encoding(data: bytes) -> str | None:
-    """What a byte-order mark names. `json` also guesses without a mark, and then names other encodings."""
-    return encoding if (encoding := json.detect_encoding(data)) in ("utf-8-sig", "utf-16", "utf-32") else None
+from skillyard.core.text import decode_bytes
 
 
-def encoding_of(data: bytes) -> str | None:
-    """None when the bytes are not text. Text that is not Unicode is taken for Windows-1252."""
-    if encoding := marked_encoding(data):
-        return encoding
-    if b"\0" in data:
-        return None
+class AuthoredText(NamedTuple):
+    """`doubt` tells the author why the text may not be what they wrote, and is empty when it surely is."""
+
+    text: str
+    doubt: str
+
+
+def read_authored(content: bytes) -> AuthoredText | None:
+    """With plain line ends and no byte order mark, or None when the bytes are not text."""
     try:
-        data.decode()
+        text, encoding = decode_bytes(content, "replace")
     except UnicodeDecodeError:
-        return None if any(byte < 9 or 13 < byte < 27 for byte in data[:4096]) else "cp1252"
-    return "utf-8"
-
-
-def decode(data: bytes) -> str | None:
-    """The text with no byte order mark and plain line ends, or None when the bytes are not text."""
-    if (encoding := encoding_of(data)) is None:
         return None
-    text = data.decode(encoding, "replace").lstrip("\ufeff")
-    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    doubt = ""
+    if not encoding.startswith("utf"):
+        doubt = f"The file is not UTF-8, and was read as {encoding}. Save it as UTF-8."
+    elif lost := text.count("\ufffd"):
+        doubt = f"{lost} of its characters could not be read. Save it as UTF-8."
+    text = text.lstrip("\ufeff")
+    return AuthoredText(text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n"), doubt)

@@ -35,11 +35,18 @@ async def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, ne
     assert [problem.severity for problem in problems] == ["warning"] * (encoding == "cp1252")
 
 
-async def test_one_damaged_byte_does_not_spoil_the_rest(tmp_path):
-    knowledge = Knowledge({"notes": base(tmp_path, {"a.txt": "当前天气".encode() + b"\xff\0"})})
+async def test_a_file_that_was_cut_inside_a_character_keeps_the_rest(tmp_path):
+    knowledge = Knowledge({"notes": base(tmp_path, {"a.txt": "当前天气很好".encode()[:-1]})})
     [problem] = (await knowledge.load()).problems
     assert "could not be read" in problem.message
     assert await sources(knowledge, "天气") == ["a.txt"]
+
+
+async def test_a_guessed_encoding_is_named(tmp_path):
+    knowledge = Knowledge({"notes": base(tmp_path, {"a.txt": "Pociąg do Łodzi odjeżdża o świcie.".encode("cp1250")})})
+    [problem] = (await knowledge.load()).problems
+    assert "cp1250" in problem.message
+    assert await sources(knowledge, "pociąg") == ["a.txt"]
 
 
 async def test_the_skill_goes_through_the_context(tmp_path):
@@ -108,7 +115,7 @@ async def test_a_missing_folder_is_reported_and_read_once_it_is_there(tmp_path):
 
 async def test_each_skipped_file_is_reported_and_the_rest_load(tmp_path):
     folder = tmp_path / "notes"
-    files = {"good.md": "apple", ".git/x.md": "apple", "logo.png": "apple", "binary.txt": b"apple\0\0\1\2\3"}
+    files = {"good.md": "apple", ".git/x.md": "apple", "logo.png": "apple", "binary.txt": bytes(range(256))}
     settings = base(folder, files | {"paper.pdf": "apple", "huge.txt": b"a" * (MAX_BYTES + 1)})
     (tmp_path / "private.md").write_text("apple")
     for name, target in {"out.md": tmp_path / "private.md", "broken.md": "gone", "loop": folder}.items():

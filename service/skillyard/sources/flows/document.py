@@ -8,7 +8,7 @@ import yaml
 from skillyard.core.values import Json
 from skillyard.schema import normalise
 from skillyard.sources.flows.flow import FlowFault, Place
-from skillyard.sources.text import decode
+from skillyard.sources.text import read_authored
 from skillyard.sources.yaml_values import read_yaml, yaml_events
 
 _PLUS_AND_DIGITS = re.compile(r"\+[1-9][0-9]*")
@@ -24,9 +24,9 @@ class _Collection:
 
 
 def read_document(content: bytes) -> tuple[Json, dict[Place, int]]:
-    text = decode(content)
-    if text is None:
+    if (authored := read_authored(content)) is None:
         raise FlowFault("It is not a text file. Save it as UTF-8.")
+    text = authored.text
     try:
         return normalise(read_yaml(text)), _lines(text)
     except yaml.MarkedYAMLError as error:

@@ -9,7 +9,7 @@ from skillyard.core.skills import Loaded, Problem, SkillFolder
 from skillyard.core.values import Json, JsonObject
 from skillyard.sources.folders import front_matter
 from skillyard.sources.folders.front_matter import Warn
-from skillyard.sources.text import decode, encoding_of
+from skillyard.sources.text import read_authored
 
 MAX_BYTES = 1 << 20
 _MAX_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500}
@@ -60,11 +60,11 @@ def _read_text(path: Path, warn: Warn) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise DefinitionError(f"The file is larger than {MAX_BYTES} bytes. Move the details into other files.")
-    if (text := decode(data)) is None:
+    if (authored := read_authored(data)) is None:
         raise DefinitionError("The file is not text. Save it as UTF-8.")
-    if encoding_of(data) == "cp1252":
-        warn("The file is not UTF-8, and was read as Windows-1252. Save it as UTF-8.", None)
-    return text
+    if authored.doubt:
+        warn(authored.doubt, None)
+    return authored.text
 
 
 def _read(path: Path, warn: Warn) -> tuple[JsonObject, str]:

@@ -1,5 +1,6 @@
 """Chooses a script's interpreter, and makes a script that was saved on Windows runnable."""
 
+import os
 import re
 import shutil
 import sys
@@ -7,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from skillyard.core.errors import SkillError
+from skillyard.core.text import decode_bytes
 from skillyard.sources.folders.files import list_files
-from skillyard.sources.text import decode, encoding_of
 
 _BY_SUFFIX = {
     ".py": sys.executable,
@@ -25,7 +26,7 @@ _BY_SUFFIX = {
 def choose_interpreter(script: str, data: bytes) -> list[str]:
     """A `#!` line names a program, not a place: the author's paths mean nothing on this machine."""
     suffix = PurePosixPath(script).suffix.lower()
-    first_line = (decode(data[:1024]) or "").partition("\n")[0]
+    first_line = os.fsdecode(_cleaned(data)[:1024].partition(b"\n")[0])
     words = first_line[2:].split() if first_line.startswith("#!") and suffix != ".py" else []
     if words and PurePosixPath(words[0]).name == "env":
         words = words[2:] if words[1:2] == ["-S"] else words[1:]
@@ -39,10 +40,8 @@ def choose_interpreter(script: str, data: bytes) -> list[str]:
 
 
 def needs_cleaning(interpreter: Sequence[str], data: bytes) -> bool:
-    encoding = encoding_of(data)
-    if interpreter[0] in (sys.executable, "node"):
-        return encoding in ("utf-16", "utf-32")
-    return encoding is not None and (b"\r\n" in data or encoding not in ("utf-8", "cp1252"))
+    """Python and Node take any line ends and UTF-8's mark, but not UTF-16, which is full of NULs."""
+    return (b"\0" in data or interpreter[0] not in (sys.executable, "node")) and _cleaned(data) != data
 
 
 def copy_cleaned(folder: Path, script: str, hidden: Sequence[Path], destination: Path) -> None:
@@ -52,9 +51,16 @@ def copy_cleaned(folder: Path, script: str, hidden: Sequence[Path], destination:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / name, copy)
         if name == script or copy.suffix.lower() in _BY_SUFFIX:
-            data = copy.read_bytes()
-            if encoding_of(data) == "cp1252":
-                copy.write_bytes(data.replace(b"\r\n", b"\n"))
-            elif (text := decode(data)) is not None:
-                copy.write_bytes(text.encode())
+            copy.write_bytes(_cleaned(copy.read_bytes()))
         copy.chmod(0o755)
+
+
+def _cleaned(data: bytes) -> bytes:
+    """Unicode becomes UTF-8. A script in a code page keeps its bytes, since it may name its encoding itself."""
+    try:
+        text, encoding = decode_bytes(data)
+    except UnicodeDecodeError:
+        return data
+    if encoding.startswith("utf"):
+        data = text.encode()
+    return data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")

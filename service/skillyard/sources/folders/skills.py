@@ -13,7 +13,7 @@ from skillyard.core.skills import Skill, SkillFolder
 from skillyard.core.values import JsonObject
 from skillyard.sources.folders import files, scripts
 from skillyard.sources.sandbox import RUN_RESULT, Sandbox
-from skillyard.sources.text import decode
+from skillyard.sources.text import read_authored
 
 if TYPE_CHECKING:
     from skillyard.context import Context
@@ -85,9 +85,9 @@ class _Folders:
     async def read(self, arguments: JsonObject, ctx: "Context") -> str:
         root, name = Path(self._find(arguments["skill_name"]).source), arguments["resource_name"]
         data = await asyncio.to_thread(files.read_file, root, name, self.sandbox.hidden, MAX_RESOURCE_BYTES)
-        if (text := decode(data)) is None:
+        if (authored := read_authored(data)) is None:
             raise SkillError(f"{name} is not text. Only the folder's scripts can use it.", code="not_text")
-        return text
+        return authored.text
 
     async def run(self, arguments: JsonObject, ctx: "Context") -> JsonObject:
         root, hidden = Path(self._find(arguments["skill_name"]).source), self.sandbox.hidden

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from skillyard.core.skills import Problem
 from skillyard.sources.knowledge.chunks import Chunk, chunks
-from skillyard.sources.text import marked_encoding
+from skillyard.sources.text import read_authored
 
 MAX_BYTES = 10 * 2**20
 _MARKDOWN = (".md", ".markdown", ".mdx")
@@ -78,26 +78,8 @@ def _read(path: Path, known: File | None) -> File:
         return File(stamp, [], Problem(str(path), f"Skipped: it is over {MAX_BYTES >> 20} MiB. Split it."))
     # A second write within the file system's clock tick would leave the stamp as it is.
     trusted = stamp if abs(time.time() - status.st_mtime) > _CLOCK_TICK_SECONDS else None
-    text, doubt = _decode(path.read_bytes())
-    if text.count("\0") > 1 + len(text) // 1000:
+    if (authored := read_authored(path.read_bytes())) is None:
         return File(trusted, [], Problem(str(path), "Skipped: it is not text."))
-    text = text.replace("\0", "").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    problem = Problem(str(path), f"{doubt} Save it as UTF-8.", severity="warning") if doubt else None
+    text = authored.text.replace("\0", "").replace("\ufeff", "").replace("\r", "\n")
+    problem = Problem(str(path), authored.doubt, severity="warning") if authored.doubt else None
     return File(trusted, list(chunks(text, path.suffix.lower() in _MARKDOWN)), problem)
-
-
-def _decode(data: bytes) -> tuple[str, str]:
-    """The text, and any doubt about it."""
-    encoding = marked_encoding(data)
-    if encoding is None and b"\0" in data:
-        even, odd = data[::2].count(0), data[1::2].count(0)
-        if max(even, odd) > len(data) // 4:
-            encoding = "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        return data.decode(encoding or "utf-8"), ""
-    except UnicodeDecodeError:
-        text = data.decode(encoding or "utf-8", "replace")
-    lost = text.count("\ufffd")
-    if encoding or len(text) - len(text.encode("ascii", "ignore")) > 2 * lost:
-        return text, f"{lost} of its characters could not be read."
-    return data.decode("cp1252", "replace"), "It is not UTF-8, so it was read as Windows-1252."

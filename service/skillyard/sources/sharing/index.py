@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from skillyard.core.errors import SettingsError
+from skillyard.core.text import decode_text
 from skillyard.core.values import Json
 from skillyard.sources.folders.files import nearest, not_found
 from skillyard.sources.sharing import download
-from skillyard.sources.text import decode
 
 logger = logging.getLogger(__name__)
 
@@ -70,8 +70,8 @@ def printable(text: str) -> str:
 def _read_index(url: str) -> list[IndexEntry]:
     shown = download.without_secrets(url)
     try:
-        index = msgspec.json.decode(decode(download.read(url, _MAX_BYTES)) or "", type=_Index)
-    except (msgspec.DecodeError, RecursionError) as error:
+        index = msgspec.json.decode(decode_text(download.read(url, _MAX_BYTES)), type=_Index)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise SettingsError(f'{shown} is not an index, which is JSON like {{"skills": [...]}}: {error}') from error
     base = url if download.is_web(url) else download.local_path(url).resolve().as_uri()
     entries = []

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from skillyard.core.errors import DefinitionError
 from skillyard.core.skills import Problem
+from skillyard.core.text import decode_text
 from skillyard.sources.folders.files import find_manifest, is_private, list_files
 from skillyard.sources.folders.manifest import load_manifest
 from skillyard.sources.folders.scan import find_manifests
 from skillyard.sources.sharing.archives import safe_parts
-from skillyard.sources.text import decode
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def find_packages(root: Path) -> tuple[list[Package], list[str]]:
 
 def _python_package(path: Path) -> Package:
     try:
-        module = ast.parse(decode(path.read_bytes()) or "")
+        module = ast.parse(decode_text(path.read_bytes()))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise DefinitionError(f"{path.name} is not valid Python: {error}") from error
     imported = [node.module or "" for node in ast.walk(module) if isinstance(node, ast.ImportFrom)]
