@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from datetime import datetime
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from skillyard.core.errors import Unavailable
 from skillyard.core.events import Notice
@@ -65,11 +66,55 @@ class Change(Struct):
     entries: dict[str, bytes | None] = {}
 
 
+class CallPlace(Struct, frozen=True):
+    """One of a task's calls. `batch` is the event at which its batch began, and `step_id` the last step that had it."""
+
+    batch: int
+    step_id: str
+    status: str
+
+
+class CallQuery(Struct, frozen=True):
+    """`skill` and `allow` hold globs, and `q` words. `since` is part of the span, and `until` is not."""
+
+    limit: int
+    skill: str | None = None
+    status: str | None = None
+    code: str | None = None
+    task: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    q: str | None = None
+    before: str | None = None
+    allow: tuple[str, ...] | None = None
+
+
+class CallPage(Struct):
+    calls: list[Raw]
+    has_more: bool
+    cursor: str | None
+
+
+class Index(Protocol):
+    """Finds calls in the log. An answer covers all that was committed before it was asked for."""
+
+    async def find_calls(self, tenant: str, query: CallQuery) -> CallPage: ...
+
+    async def call_counts(self, task_ids: Sequence[str]) -> dict[str, dict[str, int]]:
+        """How many calls of each status each task has."""
+
+    async def count_calls(self, status: str) -> int:
+        """In all tenants, and only as far as the index has come. It costs in proportion to the count."""
+
+
 class Store(Protocol):
     """Methods that take a task id alone trust it: look the task up under its tenant first."""
 
     @property
     def process_id(self) -> str: ...
+
+    @property
+    def index(self) -> Index: ...
 
     def commit(self, task: Task, change: Change, patience: float = 0) -> asyncio.Future[None]:
         """Write the task as it is now, if the stored lease is the one before `task.lease`. Done means on disk."""
@@ -83,8 +128,15 @@ class Store(Protocol):
     async def oldest_tasks(self, tenant: str, offset: int, limit: int) -> list[Task]: ...
 
     async def newest_tasks(
-        self, tenant: str, limit: int, status: str | None, conversation: str | None, before: str | None
-    ) -> list[Task]: ...
+        self,
+        tenant: str,
+        limit: int,
+        status: str | None,
+        conversation: str | None,
+        before: str | None,
+        q: str | None = None,
+    ) -> list[Task]:
+        """`q` holds words of the input."""
 
     async def count_tasks(self, tenant: str) -> int: ...
 
@@ -103,6 +155,9 @@ class Store(Protocol):
 
     async def replayed_events(self, task_id: str, after: int) -> tuple[list[bytes], int | None]:
         """The next events, less some that are not in `REPLAYED`, and the `after` of the next page if there is one."""
+
+    async def calls_named(self, task_id: str, call_id: str) -> list[CallPlace]:
+        """One for each batch that has a call with this id, oldest first, as of all that has been committed."""
 
     async def artifacts(self, task_ids: Sequence[str]) -> dict[str, list[Artifact]]: ...
 

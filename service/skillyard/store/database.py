@@ -1,11 +1,12 @@
 """What a driver must offer, and the migrations that every driver applies."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from skillyard.core.errors import SettingsError
+from skillyard.core.values import encode
 
 Row: TypeAlias = tuple[Any, ...]
 
@@ -41,6 +42,11 @@ class Database(Protocol):
         """Hear the topics of other processes' commits. None means that any may have been missed."""
 
     async def aclose(self) -> None: ...
+
+
+def json_list(texts: Iterable[str | None]) -> str:
+    """A parameter for `json_each(?)`, which gives each text as a row with the column `value`."""
+    return encode(list(texts)).decode()
 
 
 def migration_statements(version: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -181,12 +182,13 @@ def migrate(connection: Connection) -> None:
         connection.execute(CREATE_VERSIONS)
         for sql in migration_statements(connection.execute(READ_VERSION).fetchall()[0][0]):
             # Ids and keys must sort by their bytes, as in SQLite, whatever the database's locale.
-            connection.execute(sql.replace(" TEXT", ' TEXT COLLATE "C"'))
+            connection.execute(sql.replace(" TEXT", ' TEXT COLLATE "C"').removesuffix(" WITHOUT ROWID"))
         connection.execute(CREATE_PROCESSES)
 
 
 @lru_cache(256)
 def _native(sql: str) -> str:
+    sql = re.sub(r"json_each\((.+?)\)", r"json_array_elements_text(CAST(\1 AS json))", sql)
     return sql.replace("%", "%%").replace("?", "%s")
 
 

@@ -10,11 +10,24 @@ from datetime import datetime
 import msgspec
 
 from skillyard.core.events import REPLAYED, Event
-from skillyard.core.store import OUTBOX, SERVICE_TENANT, Change, KeyUse, RequestKey, StepRow, StoredStep, task_space
+from skillyard.core.store import (
+    OUTBOX,
+    SERVICE_TENANT,
+    CallPlace,
+    Change,
+    KeyUse,
+    RequestKey,
+    StepRow,
+    StoredStep,
+    task_space,
+)
 from skillyard.core.tasks import Artifact, Progress, Task
 from skillyard.core.values import JsonObject, new_id
-from skillyard.store.database import Database, Row, Statement
+from skillyard.store.database import Database, Row, Statement, json_list
 from skillyard.store.entries import PUT, WHERE_KEY
+from skillyard.store.index.indexer import FORGET_TASK, INPUT, NOTE, has_call_event
+from skillyard.store.index.search import SqlIndex, search_phrases
+from skillyard.store.index.terms import has_phrases
 
 PAGE_BYTES = 1024 * 1024
 ROW_BYTES = 16 * 1024
@@ -72,6 +85,7 @@ class SqlStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._fetch = database.fetch
+        self.index = SqlIndex(database)
 
     @property
     def process_id(self) -> str:
@@ -88,6 +102,8 @@ class SqlStore:
             request = _encode((task.input, task.additional_input, task.created_at))
             writes = [(INSERT_TASK, (*state, task_id, tenant, task.conversation, request))]
             writes.append((COUNT_TASKS, (tenant, self.process_id, 1)))
+            if task.input:
+                writes.append((NOTE, (task_id, INPUT, tenant)))
         else:
             writes = [(UPDATE_TASK, (*state, task_id, task.lease - 1))]
         first_id = task.last_event - len(change.events) + 1
@@ -95,6 +111,8 @@ class SqlStore:
             lines, last_id = b"\n".join(run), first_id + len(run) - 1
             replayed = int(_REPLAYED.search(lines) is not None)
             writes.append((INSERT_EVENTS, (task_id, last_id, tenant, first_id, len(lines), replayed, lines)))
+            if replayed and has_call_event(lines):
+                writes.append((NOTE, (task_id, last_id, tenant)))
             first_id = last_id + 1
         for key, value in change.entries.items():
             place = tenant, task_space(task_id), key
@@ -122,12 +140,35 @@ class SqlStore:
         return [_task(row) for row in rows]
 
     async def newest_tasks(
-        self, tenant: str, limit: int, status: str | None, conversation: str | None, before: str | None
+        self,
+        tenant: str,
+        limit: int,
+        status: str | None,
+        conversation: str | None,
+        before: str | None,
+        q: str | None = None,
     ) -> list[Task]:
+        if q:
+            return await self._tasks_with_words(tenant, limit, status, conversation, before or "~", q)
         filters = {" AND status = ?": status, " AND conversation = ?": conversation, " AND task_id < ?": before}
         given = {clause: value for clause, value in filters.items() if value is not None}
         sql = f"{SELECT_TASKS}{''.join(given)} ORDER BY task_id DESC LIMIT ?"
         return [_task(row) for row in await self._fetch(sql, (tenant, *given.values(), limit))]
+
+    async def _tasks_with_words(
+        self, tenant: str, limit: int, status: str | None, conversation: str | None, before: str, q: str
+    ) -> list[Task]:
+        wanted = search_phrases(q)
+        await self.index.catch_up(tenant)
+        found: list[Task] = []
+        while len(found) < limit and (ids := await self.index.tasks_with_words(tenant, wanted, before)):
+            select = f"{SELECT_TASKS} AND task_id IN (SELECT value FROM json_each(?)) ORDER BY task_id DESC"
+            for task in map(_task, await self._fetch(select, (tenant, json_list(ids)))):
+                fits = status in (None, task.status) and conversation in (None, task.conversation)
+                if fits and has_phrases(task.input, wanted):
+                    found.append(task)
+            before = ids[-1]
+        return found[:limit]
 
     async def count_tasks(self, tenant: str) -> int:
         return int((await self._fetch("SELECT SUM(total) FROM task_counts WHERE tenant = ?", (tenant,)))[0][0] or 0)
@@ -141,7 +182,7 @@ class SqlStore:
         await self._database.commit(
             [
                 (DELETE_TASK, (task.task_id, task.lease)),
-                *((statement, (task.task_id,)) for statement in DELETE_PARTS),
+                *((statement, (task.task_id,)) for statement in DELETE_PARTS + FORGET_TASK),
                 (DELETE_ENTRIES, (task.tenant, task_space(task.task_id))),
                 (COUNT_TASKS, (task.tenant, self.process_id, -1)),
             ]
@@ -171,6 +212,9 @@ class SqlStore:
             "ON e.last_id = page.last_id WHERE e.task_id = ? AND page.earlier < ? ORDER BY e.last_id",
             (task_id, after, replayed, limit, task_id, PAGE_BYTES),
         )
+
+    async def calls_named(self, task_id: str, call_id: str) -> list[CallPlace]:
+        return await self.index.calls_named(task_id, call_id)
 
     async def artifacts(self, task_ids: Sequence[str]) -> dict[str, list[Artifact]]:
         found = defaultdict(list)
