@@ -42,7 +42,7 @@ def provider_for(directory, hidden=(), **settings):
         """Count the task's files, and read some."""
         return {"count": len(await ctx.files.list()), **{path: (await ctx.files.read(path)).decode() for path in paths}}
 
-    sandbox = Sandbox(SandboxSettings(**settings), hidden)
+    sandbox = Sandbox(SandboxSettings(**settings), hidden, directory / ".skillyard")
     folders = {folder.name: folder for folder in scan_folders(directory).folders}
     provider = Provider()
     for item in (*folder_skills(lambda: folders, sandbox), run_python_skill(sandbox), put, artifacts):

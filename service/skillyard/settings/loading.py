@@ -77,7 +77,7 @@ def _from_variables() -> JsonObject:
         (*tables, key), kind = known[name]
         value: Json = text
         if isinstance(kind, inspect.CollectionType):
-            separators = f"[,{os.pathsep}]" if key == "skills" else ","
+            separators = f"[,{os.pathsep}]" if key in ("skills", "shared_folders") else ","
             value = [item.strip() for item in re.split(separators, text) if item.strip()]
         elif isinstance(kind, inspect.BoolType):
             value = _BOOLEANS.get(text.strip().lower(), text)
@@ -153,6 +153,8 @@ def _anchored(values: JsonObject, folder: Path) -> JsonObject:
         values["data"] = anchor(values["data"])
     if isinstance(vault := values.get("vault"), dict) and "key_file" in vault:
         vault["key_file"] = anchor(vault["key_file"])
+    if isinstance(sandbox := values.get("sandbox"), dict) and isinstance(sandbox.get("shared_folders"), list):
+        sandbox["shared_folders"] = [anchor(path) for path in sandbox["shared_folders"]]
     if isinstance(skills := values.get("skills"), str | list):
         values["skills"] = [anchor(path) for path in ([skills] if isinstance(skills, str) else skills)]
     for section, key in ("knowledge", "path"), ("openapi", "spec"), ("mcp", "cwd"):

@@ -14,13 +14,16 @@ async def read(provider, name):
 async def test_load_skill_gives_the_instructions_and_the_files(tmp_path):
     make_folder(tmp_path, files={"scripts/a.py": "", "b.md": "", ".git/config": "", "scripts/__pycache__/a.pyc": ""})
     loaded = await provider_for(tmp_path).execute("load_skill", {"skill_name": "demo"})
-    assert loaded == {"name": "demo", "instructions": "Do it.", "files": ["b.md", "scripts/a.py"]}
+    assert loaded == {"name": "demo", "instructions": "Do it.", "files": ["scripts/a.py", "b.md"]}
 
 
-async def test_a_long_list_of_files_keeps_the_shallow_ones(tmp_path):
-    make_folder(tmp_path, files={"scripts/run.py": "", **{f"assets/icons/{n}.svg": "" for n in range(250)}})
+@pytest.mark.parametrize("crowd", ["", "assets/", "references/", "scripts/lib/"])
+async def test_a_long_list_of_files_keeps_the_scripts_and_references(tmp_path, crowd):
+    wanted = ["references/api.md", "scripts/run.py"] if "/" in crowd else ["references/a/b.md", "tools/deep/run.py"]
+    make_folder(tmp_path, files=dict.fromkeys([*wanted, *(f"{crowd}z{n}.svg" for n in range(250))], ""))
     loaded = await provider_for(tmp_path).execute("load_skill", {"skill_name": "demo"})
-    assert (len(loaded["files"]), loaded["more_files"], loaded["files"][-1]) == (200, 51, "scripts/run.py")
+    assert (len(loaded["files"]), loaded["more_files"]) == (200, 52)
+    assert set(wanted) <= set(loaded["files"])
 
 
 async def test_near_names_are_suggested_and_never_used(tmp_path):

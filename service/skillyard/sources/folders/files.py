@@ -1,11 +1,13 @@
-"""The files of one skill folder. Nothing outside the resolved folder is listed or read."""
+"""The files of one skill folder. Nothing outside the resolved folder and the shared ones is listed or read."""
 
 import difflib
 import os
+import posixpath
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
 from skillyard.core.errors import SkillError
 
@@ -39,15 +41,41 @@ def is_skill_folder(path: Path) -> bool:
         return False
 
 
-def list_files(folder: Path, hidden: Sequence[Path] = ()) -> list[str]:
-    """The paths of up to `MAX_FILES` files, SKILL.md among them. `hidden` holds resolved paths to leave out."""
-    root = folder.resolve()
-    return sorted(islice(_walk(root, hidden), MAX_FILES))
+class Bounds(NamedTuple):
+    """Resolved paths: what is `hidden` is never read, and `shared` folders may be read from any skill folder."""
+
+    hidden: Sequence[Path] = ()
+    shared: Sequence[Path] = ()
+
+    def allows(self, root: Path, real: Path) -> bool:
+        """Whether the skill folder `root` may read `real`. Both are resolved."""
+        # A hidden folder around one of these hides nothing in it: the operator named the inner one itself.
+        return any(
+            real.is_relative_to(top)
+            and not any(map(is_private, real.relative_to(top).parts))
+            and not any(secret.is_relative_to(top) and real.is_relative_to(secret) for secret in self.hidden)
+            for top in (root, *self.shared)
+        )
 
 
-def read_file(folder: Path, name: str, hidden: Sequence[Path] = (), limit: int = MAX_READ_BYTES) -> bytes:
+ALONE = Bounds()
+
+
+class Contents(NamedTuple):
+    """`other_links` are the symbolic links that were not followed."""
+
+    files: list[str]
+    other_links: list[str]
+
+
+def list_files(folder: Path, hidden: Sequence[Path] = (), shared: Sequence[Path] = ()) -> list[str]:
+    """The paths of up to `MAX_FILES` files, SKILL.md among them."""
+    return walk(folder.resolve(), Bounds(hidden, shared)).files
+
+
+def read_file(folder: Path, name: str, bounds: Bounds = ALONE, limit: int = MAX_READ_BYTES) -> bytes:
     """Raises `SkillError`: `not_found`, `too_large` or `unreadable`."""
-    found = locate(folder, name, hidden)
+    found = locate(folder, name, bounds)
     try:
         with (folder / found).open("rb") as file:
             data = file.read(limit + 1)
@@ -58,17 +86,30 @@ def read_file(folder: Path, name: str, hidden: Sequence[Path] = (), limit: int =
     return data
 
 
-def locate(folder: Path, name: str, hidden: Sequence[Path] = ()) -> str:
-    """The listed path that `name` means. Only listed paths are ever opened, which is what confines a read."""
-    files = list_files(folder, hidden)
-    wanted = name if name in files else str(PurePosixPath(name.replace("\\", "/")))
+def locate(folder: Path, name: str, bounds: Bounds) -> str:
+    """The path that `name` means. Only such a path is ever opened, which is what confines a read."""
+    files = list_files(folder, *bounds)
+    wanted = name if name in files else posixpath.normpath(name.replace("\\", "/"))
     if wanted in files:
+        return wanted
+    if wanted.startswith("../") and is_shared_file(folder.resolve(), wanted, bounds):
         return wanted
     alike = [path for path in files if _fold(path) == _fold(wanted)]
     if len(alike) == 1:
         return alike[0]
     same_file_name = [path for path in files if _fold(path).rpartition("/")[2] == _fold(wanted).rpartition("/")[2]]
-    raise not_found("file in this skill folder", name, alike or same_file_name or nearest(wanted, files))
+    kind = "file in this skill folder"
+    if wanted.startswith("../"):
+        kind += ", or in those that the operator lists as `shared_folders` under [sandbox],"
+    raise not_found(kind, name, alike or same_file_name or nearest(wanted, files))
+
+
+def is_shared_file(root: Path, name: str, bounds: Bounds) -> bool:
+    """Whether `name`, a path such as ../common/rules.md, leads to a file that may be read."""
+    if "\0" in name or not is_unicode(name):
+        return False
+    real = Path(os.path.realpath(root / name))
+    return bounds.allows(root, real) and os.path.isfile(real)  # noqa: PTH113 - unlike Path.is_file, it never raises
 
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:
@@ -86,34 +127,31 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _walk(root: Path, hidden: Sequence[Path]) -> Iterator[str]:
-    # A hidden folder around the skill folder hides nothing in it: the operator named the skill folder itself.
-    secrets = {path for path in hidden if path.is_relative_to(root)}
-    pending: list[tuple[Path, tuple[Path, ...]]] = [] if root in secrets else [(root, (root,))]
-    for folder, ancestors in islice(pending, MAX_FILES):
+def walk(root: Path, bounds: Bounds) -> Contents:
+    """`root` is resolved. It is breadth first, so the bound leaves out the deepest files."""
+    files: list[str] = []
+    other_links: list[str] = []
+    pending: list[tuple[str, tuple[Path, ...]]] = [] if root in bounds.hidden else [("", (root,))]
+    for prefix, ancestors in islice(pending, MAX_FILES):
+        if len(files) >= MAX_FILES:
+            break
         try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            entries = sorted(os.scandir(ancestors[-1]), key=lambda entry: entry.name)
         except OSError:
             continue
         for entry in entries:
             if is_private(entry.name) or not is_unicode(entry.name):
                 continue
-            real = Path(os.path.realpath(entry)) if entry.is_symlink() else ancestors[-1] / entry.name
-            is_manifest = folder == root and entry.name.lower() == "skill.md"
-            if real in secrets or (entry.is_symlink() and not is_manifest and not _is_within(real, root, secrets)):
+            name, real = prefix + entry.name, Path(os.path.realpath(entry) if entry.is_symlink() else entry)
+            if real in bounds.hidden:
                 continue
-            if os.path.isfile(real):  # noqa: PTH113 - unlike Path.is_file, it never raises
-                yield Path(entry).relative_to(root).as_posix()
+            if entry.is_symlink() and name.lower() != "skill.md" and not bounds.allows(root, real):
+                other_links.append(name)
+            elif os.path.isfile(real):  # noqa: PTH113
+                files.append(name)
             elif real not in ancestors and os.path.isdir(real):  # noqa: PTH112
-                pending.append((Path(entry), (*ancestors, real)))
-
-
-def _is_within(real: Path, root: Path, secrets: set[Path]) -> bool:
-    return (
-        real.is_relative_to(root)
-        and secrets.isdisjoint(real.parents)
-        and not any(map(is_private, real.relative_to(root).parts))
-    )
+                pending.append((f"{name}/", (*ancestors, real)))
+    return Contents(sorted(files[:MAX_FILES]), other_links)
 
 
 def is_unicode(name: str) -> bool:

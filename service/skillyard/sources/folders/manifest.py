@@ -8,7 +8,9 @@ from skillyard.core.errors import DefinitionError
 from skillyard.core.skills import Loaded, Problem, SkillFolder
 from skillyard.core.values import Json, JsonObject
 from skillyard.sources.folders import front_matter
+from skillyard.sources.folders.files import Bounds
 from skillyard.sources.folders.front_matter import Warn
+from skillyard.sources.folders.links import link_warnings
 from skillyard.sources.text import read_authored
 
 MAX_BYTES = 1 << 20
@@ -22,8 +24,11 @@ class _LoadedFolder(SkillFolder, frozen=True, dict=True):
     """It keeps its `instructions` as an attribute that is no field, so that no listing carries them."""
 
 
-def load_manifest(path: Path, *, any_folder_name: bool = False) -> Loaded:
-    """One folder and its warnings, or no folder and an error. `any_folder_name` is for one that will be renamed."""
+def load_manifest(path: Path, *, any_folder_name: bool = False, bounds: Bounds | None = None) -> Loaded:
+    """One folder and its warnings, or no folder and an error.
+
+    `any_folder_name` is for one that will be renamed. With `bounds`, its links are checked too.
+    """
     problems: list[Problem] = []
 
     def warn(message: str, line: int | None = None) -> None:
@@ -40,6 +45,8 @@ def load_manifest(path: Path, *, any_folder_name: bool = False) -> Loaded:
         return Loaded(problems=[*problems, Problem(str(path), f"Skipped. {cause}")])
     if not any_folder_name and folder.name not in _folder_names(path.parent):
         warn(f"The name {folder.name!r} is not the folder's name, {Path(folder.source).name!r}.")
+    for message in link_warnings(Path(folder.source), instructions, bounds) if bounds is not None else ():
+        warn(message)
     return Loaded(folders=[folder], problems=problems)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from skillyard.core.skills import Loaded, Problem, SkillFolder
-from skillyard.sources.folders.files import find_manifest, is_private, is_unicode
+from skillyard.sources.folders.files import Bounds, find_manifest, is_private, is_unicode
 
 MAX_FOLDERS = 10_000
 # A SKILL.md in these parts of a skill folder is that skill's sample or template.
 _RESOURCES = frozenset({"assets", "examples", "references", "scripts", "templates"})
 
 
-def scan_folders(directory: Path, hidden: Sequence[Path] = ()) -> Loaded:
+def scan_folders(directory: Path, hidden: Sequence[Path] = (), shared: Sequence[Path] = ()) -> Loaded:
     """Every skill folder in or below `directory`. Whatever is skipped or mended is among the problems."""
     problems: list[Problem] = []
     folders: list[SkillFolder] = []
@@ -20,7 +20,7 @@ def scan_folders(directory: Path, hidden: Sequence[Path] = ()) -> Loaded:
         # Imported here so that a service with no skill folder never loads YAML.
         from skillyard.sources.folders.manifest import load_manifest
 
-        loaded = load_manifest(manifest)
+        loaded = load_manifest(manifest, bounds=Bounds(hidden, shared))
         folders += loaded.folders
         problems += loaded.problems
     winners: dict[str, SkillFolder] = {}

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from skillyard.core.errors import SkillError
 from skillyard.core.text import decode_bytes
-from skillyard.sources.folders.files import list_files
+from skillyard.sources.folders.files import Bounds, list_files
 
 _BY_SUFFIX = {
     ".py": sys.executable,
@@ -39,18 +39,26 @@ def choose_interpreter(script: str, data: bytes) -> list[str]:
     raise SkillError(message, code="no_interpreter")
 
 
+def has_script_suffix(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in _BY_SUFFIX
+
+
+def may_use_python(interpreter: Sequence[str]) -> bool:
+    return interpreter[0] in (sys.executable, "bash", "sh")
+
+
 def needs_cleaning(interpreter: Sequence[str], data: bytes) -> bool:
     """Python and Node take any line ends and UTF-8's mark, but not UTF-16, which is full of NULs."""
     return (b"\0" in data or interpreter[0] not in (sys.executable, "node")) and _cleaned(data) != data
 
 
-def copy_cleaned(folder: Path, script: str, hidden: Sequence[Path], destination: Path) -> None:
+def copy_cleaned(folder: Path, script: str, bounds: Bounds, destination: Path) -> None:
     """The whole folder, since a script finds its data and the scripts that it sources by its own path."""
-    for name in list_files(folder, hidden):
+    for name in list_files(folder, *bounds):
         copy = destination / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / name, copy)
-        if name == script or copy.suffix.lower() in _BY_SUFFIX:
+        if name == script or has_script_suffix(name):
             copy.write_bytes(_cleaned(copy.read_bytes()))
         copy.chmod(0o755)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 SKILL = Path("/skill")
 WORKSPACE = Path("/workspace")
 SCRATCH = Path("/tmp")
+PACKAGES = Path("/packages")
 
 # Containers that mask parts of /proc refuse both of the first set, and the sandbox holds without them.
 HARDENINGS = (("--disable-userns", "--proc", "/proc"), ())
@@ -19,14 +20,27 @@ _ETC = ("alternatives", "fonts", "java-*", "ld.so.cache", "localtime", "mime.typ
 _PYTHON = ("bin", "lib", "lib64", "pyvenv.cfg")
 
 
-def confinement(folder: Path, workspace: Path, hidden: Sequence[Path], scratch_bytes: int) -> list[str]:
-    """No `--new-session`: the supervisor has no terminal, and the sandbox's first process must stay in its group."""
+def among_shared(path: Path) -> Path:
+    """Shared folders and a skill folder lie to each other as they do outside, so relative paths between them hold."""
+    return Path("/shared", *path.parts[1:])
+
+
+def confinement(
+    given: Sequence[tuple[Path, Path]], workspace: Path, hidden: Sequence[Path], scratch_bytes: int
+) -> list[str]:
+    """`given` holds the folders that it may read beside the system's, each with its place inside.
+
+    No `--new-session`: the supervisor has no terminal, and the sandbox's first process must stay in its group.
+    """
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--hostname", "sandbox"]
     words += ["--dev", "/dev"]
     for scratch in (SCRATCH, "/dev/shm"):
         words += ["--size", str(scratch_bytes), "--tmpfs", str(scratch)]
     installed = _installed()
-    mounts = [*((path.resolve(), path) for path in installed), (folder.resolve(), SKILL)]
+    mounts = [
+        *((path.resolve(), path) for path in installed),
+        *((source.resolve(), target) for source, target in given),
+    ]
     for source, target in mounts:
         words += ["--ro-bind", str(source), str(target)]
     for link in _interpreter_links():

@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING
 
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject
-from skillyard.sources.sandbox.sandbox import RUN_RESULT, Sandbox
+from skillyard.sources.sandbox.sandbox import RUN_RESULT, Sandbox, Script
 
 if TYPE_CHECKING:
     from skillyard.context import Context
-
-# As with `python -c`, the program can import the modules in its working directory.
-_PYTHON = ("env", "PYTHONPATH=.", sys.executable)
 
 
 def run_python_skill(sandbox: Sandbox) -> Skill:
@@ -21,7 +18,11 @@ def run_python_skill(sandbox: Sandbox) -> Skill:
         with tempfile.TemporaryDirectory(prefix="skillyard-") as folder:
             # The name cannot be imported, so it never shadows one of the task's modules.
             Path(folder, "run-python.py").write_bytes(arguments["code"].encode("utf-8", "backslashreplace"))
-            return await sandbox.run(_PYTHON, Path(folder), "run-python.py", [], ctx)
+            # As with `python -c`, the program can import the modules in its working directory.
+            script = Script(
+                [sys.executable], Path(folder), "run-python.py", sandbox.settings.packages, imports_from="."
+            )
+            return await sandbox.run(script, [], ctx)
 
     return Skill(
         name="run_python",

@@ -2,15 +2,18 @@
 
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skillyard.core.errors import Interrupted, SkillError
+from skillyard.core.errors import Interrupted, SettingsError, SkillError
 from skillyard.core.values import JsonObject
+from skillyard.sources.environments import INSTALL_SECONDS, Environments
 from skillyard.sources.sandbox import bubblewrap
 from skillyard.sources.sandbox.process import Outcome, supervise
 from skillyard.sources.sandbox.settings import SandboxSettings
@@ -34,39 +37,57 @@ RUN_RESULT: JsonObject = {
 _MAX_ARGUMENT_BYTES = 100_000
 _FILE_HANDLING_SECONDS = 30.0
 _PROBE_SECONDS = 10.0
+_MISSING_PACKAGE = re.compile(r"(?:No module named|pip3? install(?: -[\w-]+)*) ['\"]?(\w[\w-]*)")
+
+
+@dataclass(frozen=True)
+class Script:
+    """`name` is a path in `folder`. `home` is the skill folder that it belongs to, of which `folder` may be a copy."""
+
+    interpreter: Sequence[str]
+    folder: Path
+    name: str
+    packages: Sequence[str] = ()
+    home: Path | None = None
+    imports_from: str | None = None
 
 
 class Sandbox:
-    """No script sees a `hidden` file or folder, even one that lies in its skill folder."""
+    """No script sees a `hidden` file or folder, even one that lies in its skill folder. Packages are kept in `data`."""
 
-    def __init__(self, settings: SandboxSettings, hidden: Sequence[Path] = ()) -> None:
+    def __init__(self, settings: SandboxSettings, hidden: Sequence[Path] = (), data: Path = Path(".skillyard")) -> None:
         self.settings = settings
         self.hidden = tuple(path.resolve() for path in hidden)
+        self.shared = tuple(sorted(Path(folder).expanduser().resolve() for folder in settings.shared_folders))
+        for folder in self.shared:
+            if not folder.is_dir():
+                raise SettingsError(f"sandbox.shared_folders lists {folder}, which is not a folder.")
+        self._environments = Environments(data / "environments")
         self._launcher: list[str] | None = None
 
     @property
     def call_timeout(self) -> float:
         """Longer than a script's time, so that the sandbox stops it first and can report what it printed."""
-        return self.settings.timeout + _FILE_HANDLING_SECONDS
+        may_install = self.settings.install_packages or self.settings.packages
+        return self.settings.timeout + _FILE_HANDLING_SECONDS + (INSTALL_SECONDS if may_install else 0)
 
-    async def run(
-        self, interpreter: Sequence[str], folder: Path, script: str, args: Sequence[str], ctx: "Context"
-    ) -> JsonObject:
-        """Run `script`, a path in `folder`. Raises `SkillError` unless it exits with 0."""
+    async def run(self, script: Script, args: Sequence[str], ctx: "Context") -> JsonObject:
+        """Raises `SkillError` unless the script exits with 0."""
         _check_arguments(args)
-        launcher = await self._find_launcher()
+        launcher, packages = await self._find_launcher(), None
+        if script.packages:
+            packages = await self._environments.get(script.packages, _within(INSTALL_SECONDS, ctx))
         async with ctx.files.checkout() as checkout:
-            # A caller with less time left than a script may take still gets the output, a second before its end.
-            seconds = min(self.settings.timeout, max(ctx.remaining - 1, ctx.remaining / 2))
-            outcome = await self._start(launcher, interpreter, folder, script, args, checkout.path, seconds)
+            seconds = _within(self.settings.timeout, ctx)
+            outcome = await self._start(launcher, script, args, packages, checkout.path, seconds)
             printed = {"exit_code": outcome.exit_code, "stdout": outcome.stdout, "stderr": outcome.stderr}
             if outcome.exit_code is None:
                 # Raised in here so that half-written files never replace the task's own.
                 raise _cut_short(outcome, seconds, {**printed, "files": []})
         result = {**printed, "files": sorted(checkout.written)}
         if outcome.exit_code:
-            message = f"The script exited with code {outcome.exit_code}. {_last_line(outcome)}"
-            raise SkillError(message.strip(), code="script_failed", details=result)
+            message = f"The script exited with code {outcome.exit_code}. {_last_line(outcome)}".strip()
+            raise SkillError(message + _package_advice(outcome), code="script_failed", details=result)
         return result
 
     async def _find_launcher(self) -> list[str]:
@@ -87,8 +108,8 @@ class Sandbox:
             for hardening in bubblewrap.HARDENINGS:
                 launcher = [program, *hardening]
                 with tempfile.TemporaryDirectory(prefix="skillyard-") as empty:
-                    python = [sys.executable, "-S", "-c", ""]
-                    outcome = await self._start(launcher, python, Path(empty), "", [], Path(empty), _PROBE_SECONDS)
+                    nothing = Script([sys.executable, "-S", "-c", ""], Path(empty), "")
+                    outcome = await self._start(launcher, nothing, [], None, Path(empty), _PROBE_SECONDS)
                 if outcome.exit_code == 0:
                     return launcher
                 cause = f"bubblewrap cannot run here ({_last_line(outcome) or 'it gave no reason'})"
@@ -102,28 +123,46 @@ class Sandbox:
     async def _start(
         self,
         launcher: Sequence[str],
-        interpreter: Sequence[str],
-        folder: Path,
-        script: str,
+        script: Script,
         args: Sequence[str],
+        packages: Path | None,
         workspace: Path,
         seconds: float,
     ) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="skillyard-", ignore_cleanup_errors=True) as home:
-            prefix, scratch = [], Path(home)
+            prefix, folder, scratch = [], script.folder, Path(home)
             if launcher:
-                mounts = bubblewrap.confinement(folder, workspace, self.hidden, self.settings.file_bytes)
-                prefix, folder, scratch = [*launcher, *mounts, "--"], bubblewrap.SKILL, bubblewrap.SCRATCH
-            environment = _environment(folder, scratch, confined=bool(launcher))
-            command = [*prefix, _installed(interpreter[0], environment["PATH"]), *interpreter[1:]]
-            command += [str(folder / script), *args]
+                folder, scratch = bubblewrap.SKILL, bubblewrap.SCRATCH
+                given = [(script.folder, folder)]
+                if script.home and self.shared:
+                    folder = bubblewrap.among_shared(script.home)
+                    given += [*((path, bubblewrap.among_shared(path)) for path in self.shared), (script.folder, folder)]
+                if packages:
+                    given.append((packages, bubblewrap.PACKAGES))
+                    packages = bubblewrap.PACKAGES
+                mounts = bubblewrap.confinement(given, workspace, self.hidden, self.settings.file_bytes)
+                prefix = [*launcher, *mounts, "--"]
+            environment = _environment(script, folder, scratch, packages, confined=bool(launcher))
+            program, *options = script.interpreter
+            command = [*prefix, _installed(program, environment["PATH"]), *options, str(folder / script.name), *args]
             return await supervise(
                 command, cwd=workspace, environment=environment, settings=self.settings, seconds=seconds
             )
 
 
-def _environment(folder: Path, scratch: Path, *, confined: bool) -> dict[str, str]:
+def _within(seconds: float, ctx: "Context") -> float:
+    """A caller with less time left than that still learns what happened, a second before its end."""
+    return min(seconds, max(ctx.remaining - 1, ctx.remaining / 2))
+
+
+def _environment(
+    script: Script, folder: Path, scratch: Path, packages: Path | None, *, confined: bool
+) -> dict[str, str]:
     programs = [str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"]
+    modules = [script.imports_from or str(folder)]
+    if packages:
+        programs.insert(1, str(packages / "bin"))
+        modules.append(str(packages))
     return {
         "PATH": os.pathsep.join(programs if confined else [*programs, *os.get_exec_path()]),
         "HOME": str(scratch),
@@ -131,7 +170,7 @@ def _environment(folder: Path, scratch: Path, *, confined: bool) -> dict[str, st
         "USER": "sandbox",
         "LANG": "C.UTF-8",
         "SKILL_DIR": str(folder),
-        "PYTHONPATH": str(folder),
+        "PYTHONPATH": os.pathsep.join(modules),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUNBUFFERED": "1",
         # NumPy otherwise reserves memory for every core on import, which alone can pass the limit.
@@ -163,3 +202,14 @@ def _cut_short(outcome: Outcome, seconds: float, details: JsonObject) -> Interru
 
 def _last_line(outcome: Outcome) -> str:
     return outcome.stderr.strip().rpartition("\n")[2][-300:]
+
+
+def _package_advice(outcome: Outcome) -> str:
+    """Many scripts catch the `ImportError`, and print their own `pip install` line."""
+    if not (missing := _MISSING_PACKAGE.search(f"{outcome.stderr[-2000:]}\n{outcome.stdout[-2000:]}")):
+        return ""
+    declare = "declare it in the script's inline metadata or its skill folder's requirements.txt"
+    return (
+        f"\nThe Python package for {missing[1]!r} is missing, and a script cannot install it. The operator can "
+        f"{declare}, with `install_packages = true` under [sandbox], or else list it there in `packages`."
+    )
