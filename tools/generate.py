@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from skillyard.api.openapi import openapi_document
-from skillyard.api.routes import ROUTES
 from skillyard.core.events import EVENT_DATA, Event
 from skillyard.core.values import JsonObject
 from skillyard.engine import TaskInput
@@ -31,7 +30,7 @@ it, and [event.json](../../schemas/event.json) is its JSON Schema. Ignore types 
 
 def generated_files() -> dict[str, str]:
     documents = {
-        "openapi/skillyard.json": openapi_document(ROUTES),
+        "openapi/skillyard.json": openapi_document(),
         "schemas/settings.json": DRAFT | msgspec.json.schema(Settings),
         "schemas/calls.json": DRAFT | msgspec.json.schema(TaskInput),
         "schemas/event.json": DRAFT | _event_schema(),

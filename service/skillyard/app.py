@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from litestar import Litestar
+from litestar import Litestar, Router
 from litestar.config.cors import CORSConfig
 
-from skillyard.api import console, mcp
+from skillyard.api import console, mcp, reference
 from skillyard.api.errors import handle_error
 from skillyard.api.gate import Gate
-from skillyard.api.reference import reference_routes
+from skillyard.api.guards import authenticate
+from skillyard.api.requests import DEPENDENCIES, ApiRequest, drop_blank_parameters
 from skillyard.api.routes import ROUTES
 from skillyard.core.models import Model
 from skillyard.provider import Provider
@@ -32,7 +33,12 @@ def build_app(runtime: Runtime) -> Litestar:
     origins = [origin.rstrip("/") for origin in runtime.settings.allowed_origins]
     cors = CORSConfig(allow_origins=origins, expose_headers=["Content-Disposition", "Mcp-Session-Id", "Retry-After"])
     app = Litestar(
-        [route.bound_to(runtime) for route in (*ROUTES, *mcp.routes, *console.routes, *reference_routes(ROUTES))],
+        # Litestar copies a router's handlers, so that two apps in one process share none.
+        [Router("/", route_handlers=[*ROUTES, *mcp.routes, *console.routes, *reference.routes])],
+        request_class=ApiRequest,
+        guards=[authenticate],
+        before_request=drop_blank_parameters,
+        dependencies=DEPENDENCIES,
         lifespan=[runtime],
         exception_handlers={Exception: handle_error},
         cors_config=cors if origins else None,

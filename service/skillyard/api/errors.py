@@ -1,11 +1,11 @@
 """Every refusal as the one error shape, with its status."""
 
 import logging
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from litestar import Request, Response
-from litestar.exceptions import HTTPException
+from litestar.exceptions import HTTPException, ValidationException
 
 from skillyard.core import errors
 from skillyard.engine import safe_error
@@ -46,6 +46,17 @@ def error_reply(raised: Exception) -> tuple[int, bytes, dict[str, str]]:
     return status, msgspec.json.encode(error), headers
 
 
-def handle_error(_: Request[Any, Any, Any], raised: Exception) -> Response[bytes]:
+def handle_error(request: Request[Any, Any, Any], raised: Exception) -> Response[bytes]:
+    if isinstance(raised, ValidationException) and isinstance(raised.extra, list):
+        raised = _invalid_parameter(request, raised.extra[0])
     status, body, headers = error_reply(raised)
     return Response(body, status_code=status, headers=headers, media_type="application/json")
+
+
+def _invalid_parameter(request: Request[Any, Any, Any], fault: dict[str, str]) -> errors.InvalidRequest:
+    message = f"A query parameter is invalid: {fault['message']} - at `{fault['key']}`."
+    if fault["message"].startswith("Invalid enum value"):
+        declared = request.route_handler.parsed_fn_signature.parameters[fault["key"]]
+        literal = declared.inner_types[0] if declared.is_optional else declared
+        message += f" It is one of {', '.join(sorted(get_args(literal.annotation)))}."
+    return errors.InvalidRequest(message)

@@ -35,6 +35,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != ScopeType.HTTP:
             return await self._app(scope, receive, send)
+        scope["state"]["runtime"] = self._runtime
         # Read once here, for everything behind the gate.
         headers = scope["state"]["headers"] = {
             name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]

@@ -1,15 +1,42 @@
-"""The OpenAPI document, generated from the route table."""
+"""The OpenAPI document: Litestar's, completed with what its signatures cannot say.
 
+A handler declares that with options: `public`, `keyed` (it honours Idempotency-Key), `streams`, `takes_token`,
+`conflicts` (it may answer 409), and `body`, the shape of a body that it reads for itself.
+"""
+
+import inspect
+import json
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 import msgspec
+from litestar import Litestar, Router
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.spec import Schema
+from litestar.plugins import OpenAPISchemaPlugin
+from litestar.routes import HTTPRoute
+from litestar.typing import FieldDefinition
 
-from skillyard.api.routing import EVENTS_PATH, MAX_KEY_LENGTH, Route, TokenQuery
+from skillyard.api.requests import DEPENDENCIES, MAX_KEY_LENGTH, ApiRequest
+from skillyard.api.routes import ROUTES
+from skillyard.api.uploads import Upload
 from skillyard.core.errors import Error
-from skillyard.core.values import Json, JsonObject
+from skillyard.core.events import EVENT_DATA, Event
+from skillyard.core.values import JsonObject
 
+SCHEMAS = "#/components/schemas/"
+ABOUT = (
+    "Validates, runs, stores and streams a model's skill calls, behind Agent Protocol v1. "
+    "Once the service has API keys, send one with each request, as `Authorization: Bearer KEY` or `X-API-Key: KEY`."
+)
+KEY_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer", "description": "A key from `skillyard keys create`."},
+    "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key", "description": "The same key."},
+}
 REFUSALS = {
     401: "The service has API keys, and the request has no valid one.",
     403: "The Host or Origin is foreign, or the caller may not do this.",
@@ -20,92 +47,174 @@ REFUSALS = {
     429: "Too much is in flight, or the key is past its rate. Nothing ran; see Retry-After.",
     503: "The store cannot be used, or the service is shutting down.",
 }
-KEY_SCHEMES = {
-    "bearer": {"type": "http", "scheme": "bearer"},
-    "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+# Said in words: given a second media type or a 204, generators lose the type of the JSON reply.
+STREAMS = (
+    "With `Accept: text/event-stream` the reply is a stream of server-sent events, each an `Event`, "
+    "or a 204 if the stream had already ended at `Last-Event-ID`."
+)
+PARAMETERS = {
+    "keyed": {
+        "name": "Idempotency-Key",
+        "in": "header",
+        "description": "A repeat joins the first request.",
+        "schema": {"type": "string", "maxLength": MAX_KEY_LENGTH},
+    },
+    "streams": {
+        "name": "Last-Event-ID",
+        "in": "header",
+        "description": "A stream goes on after this event.",
+        "schema": {"type": "integer", "minimum": 0},
+    },
+    "takes_token": {
+        "name": "token",
+        "in": "query",
+        "description": "Stands in for a key. See the task's /token route.",
+        "schema": {"type": "string"},
+    },
 }
-BINARY = {"type": "string", "format": "binary"}
-UPLOAD = {"type": "object", "required": ["file"], "properties": {"file": BINARY, "relative_path": {"type": "string"}}}
 
 
-def openapi_document(routes: Sequence[Route]) -> JsonObject:
-    declared = [shape for route in routes for shape in (route.body, route.returns)]
-    shapes = list(dict.fromkeys(shape for shape in (Error, *declared) if shape and not isinstance(shape, str)))
-    references, components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
-    schemas: dict[object, JsonObject] = dict(zip(shapes, references, strict=True))
-    paths: JsonObject = {}
-    for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
-    info = {
-        "title": "Skillyard",
-        "version": version("skillyard"),
-        "description": "Validates, runs, stores and streams a model's skill calls, behind Agent Protocol v1.",
-    }
-    components = {"schemas": components, "securitySchemes": KEY_SCHEMES}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": components}
+@dataclass
+class Reference(Schema):
+    ref: str | None = None
 
 
-def _operation(route: Route, schemas: dict[object, JsonObject]) -> JsonObject:
-    summary, _, description = route.description.partition("\n\n")
-    operation: JsonObject = {"operationId": route.operation_id, "summary": summary}
-    if description:
+class Structs(OpenAPISchemaPlugin):
+    """Leaves structs to msgspec, whose schemas keep the descriptions and bounds that Litestar's lose."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[Any, None] = {}
+
+    def is_plugin_supported_field(self, field_definition: FieldDefinition) -> bool:
+        return not field_definition.is_union and field_definition.is_subclass_of(msgspec.Struct)
+
+    def to_openapi_schema(self, field_definition: FieldDefinition, schema_creator: object) -> Schema:
+        return Reference(ref=self.refer_to(field_definition.annotation)["$ref"])
+
+    def refer_to(self, shape: type) -> JsonObject:
+        self.shapes[shape] = None
+        return {"$ref": SCHEMAS + shape.__name__}
+
+    def components(self) -> JsonObject:
+        references, schemas = msgspec.json.schema_components(self.shapes, ref_template=SCHEMAS + "{name}")
+        if renamed := [each["$ref"] for each in references if each not in map(self.refer_to, self.shapes)]:
+            raise TypeError(f"Each struct of the API needs a name of its own: {renamed}")
+        return dict(sorted(schemas.items()))
+
+
+@cache
+def openapi_document() -> JsonObject:
+    """Made on an app of its own, so that the service's start pays nothing for it."""
+    structs = Structs()
+    config = OpenAPIConfig("Skillyard", version("skillyard"), description=ABOUT)
+    app = Litestar(
+        [Router("/", route_handlers=ROUTES)],
+        request_class=ApiRequest,
+        dependencies=DEPENDENCIES,
+        openapi_config=config,
+        plugins=[structs],
+        logging_config=None,
+    )
+    document = app.openapi_schema.to_schema()
+    operations = [
+        _completed(document["paths"][route.path_format][method.lower()], route.path_format, handler, structs)
+        for route in app.routes
+        if isinstance(route, HTTPRoute)
+        for method, (handler, _) in route.route_handler_map.items()
+        if handler.resolve_include_in_schema()
+    ]
+    event = _event_union(structs)
+    schemas = structs.components() | {"Event": event}
+    _drop_defaults([operation.get("requestBody") for operation in operations], schemas)
+    # The empty choice is for a service that has no keys.
+    document["security"] = [*({name: []} for name in KEY_SCHEMES), {}]
+    document["components"] = {"schemas": schemas, "securitySchemes": KEY_SCHEMES}
+    # Without it, a client takes the address that it got the document from, also under a prefix.
+    del document["servers"]
+    return document
+
+
+def _completed(operation: JsonObject, path: str, handler: HTTPRouteHandler, structs: Structs) -> JsonObject:
+    options = handler.opt
+    if not handler.deprecated:
+        del operation["deprecated"]
+    operation["summary"], _, description = (inspect.getdoc(handler.fn) or "").partition("\n\n")
+    if description := f"{description} {STREAMS if options.get('streams') else ''}".strip():
         operation["description"] = description
-    if route.access != "public":
-        # The empty choice is for a service that has no keys.
-        operation["security"] = [*({name: []} for name in KEY_SCHEMES), {}]
-    if parameters := _parameters(route):
-        operation["parameters"] = parameters
-    if isinstance(route.body, str):
-        operation["requestBody"] = {"required": True, "content": {route.body: {"schema": UPLOAD}}}
-    elif route.body:
-        operation["requestBody"] = {"content": {"application/json": {"schema": schemas[route.body]}}}
-    operation["responses"] = _responses(route, schemas)
+    if options.get("public"):
+        operation["security"] = []
+
+    declared = sorted(
+        operation.get("parameters", ()), key=lambda each: f"{path}{{{each['name']}}}".index(f"{{{each['name']}}}")
+    )
+    operation["parameters"] = [
+        *map(_parameter, declared),
+        *(PARAMETERS[name] for name in PARAMETERS if name in options),
+    ]
+
+    data = handler.parsed_fn_signature.parameters.get("data")
+    if body := data.annotation if data else options.get("body"):
+        operation["requestBody"] = {
+            "required": any(field.required for field in msgspec.structs.fields(body)),
+            "content": {
+                "multipart/form-data" if body is Upload else "application/json": {"schema": structs.refer_to(body)}
+            },
+        }
+
+    content = operation["responses"][str(handler.status_code)].get("content", {})
+    if "application/octet-stream" in content:
+        content["application/octet-stream"]["schema"]["format"] = "binary"
+    operation["responses"] = {
+        str(handler.status_code): {"description": "Done."} | ({"content": content} if content else {})
+    }
+    applies = {
+        401: not options.get("public"),
+        404: "{" in path,
+        409: options.get("conflicts"),
+        413: body,
+        422: body or any(each["in"] != "path" for each in operation["parameters"]),
+        429: not options.get("public"),
+    }
+    for status, meaning in REFUSALS.items():
+        if applies.get(status, True):
+            error = {"application/json": {"schema": structs.refer_to(Error)}}
+            operation["responses"][str(status)] = {"description": meaning, "content": error}
     return operation
 
 
-def _parameters(route: Route) -> list[JsonObject]:
-    parameters: list[JsonObject] = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in re.findall(r"{(\w+)}", route.path)
+def _parameter(declared: JsonObject) -> JsonObject:
+    """An optional parameter is left out, and is never null."""
+    schema = declared["schema"]
+    schema.pop("description", None)
+    schema |= schema.pop("oneOf", [{}])[0]
+    if "enum" in schema:
+        schema |= {"type": "string", "enum": [choice for choice in schema["enum"] if choice is not None]}
+    return {key: declared[key] for key in ("name", "in", "description", "required", "schema") if key in declared}
+
+
+def _event_union(structs: Structs) -> JsonObject:
+    envelope = [
+        (field.name, field.type) for field in msgspec.structs.fields(Event) if field.name not in {"type", "data"}
     ]
-    for shape in filter(None, (route.query, TokenQuery if route.path == EVENTS_PATH else None)):
-        (query,) = msgspec.json.schema(shape)["$defs"].values()
-        for name, schema in query["properties"].items():
-            parameters.append({"name": name, "in": "query", "schema": _without_null(schema)})
-    if route.keyed:
-        schema = {"type": "string", "maxLength": MAX_KEY_LENGTH, "description": "A repeat joins the first request."}
-        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": schema})
-    if route.streams:
-        schema = {"type": "integer", "minimum": 0, "description": "A stream goes on after this event."}
-        parameters.append({"name": "Last-Event-ID", "in": "header", "schema": schema})
-    return parameters
-
-
-def _without_null(schema: JsonObject) -> Json:
-    return next((option for option in schema.get("anyOf", ()) if option != {"type": "null"}), schema)
-
-
-def _responses(route: Route, schemas: dict[object, JsonObject]) -> JsonObject:
-    success: JsonObject = {"description": "Done."}
-    if isinstance(route.returns, str):
-        success["content"] = {route.returns: {"schema": BINARY}}
-    elif route.returns:
-        success["content"] = {"application/json": {"schema": schemas[route.returns]}}
-    responses = {route.status: success}
-    if route.streams:
-        success["content"]["text/event-stream"] = {}
-        responses[204] = {"description": "The stream had already ended at that event."}
-    applies = {
-        401: route.access != "public",
-        404: "{" in route.path,
-        413: route.body is not None,
-        422: bool(route.body or route.query or route.keyed),
-        429: route.access != "public",
+    mapping = {}
+    for name, data in EVENT_DATA.items():
+        title = re.sub(r"[._]", "", name.title()) + "Event"
+        mapping[name] = structs.refer_to(msgspec.defstruct(title, [*envelope, ("data", data)], tag=name))["$ref"]
+    return {
+        "description": "An entry of a task's log. Ignore types and fields that you do not know.",
+        "oneOf": [{"$ref": reference} for reference in mapping.values()],
+        "discriminator": {"propertyName": "type", "mapping": mapping},
     }
-    for status, description in REFUSALS.items():
-        if applies.get(status, status != 409) or status in route.refusals:
-            responses[status] = {
-                "description": description,
-                "content": {"application/json": {"schema": schemas[Error]}},
-            }
-    return {str(status): response for status, response in responses.items()}
+
+
+def _drop_defaults(bodies: object, schemas: JsonObject) -> None:
+    """Generators take a field with a default for one that is always there, and would make every request give it."""
+    reached: set[str] = set()
+    unread = [bodies]
+    while unread:
+        for name in set(re.findall(f'{SCHEMAS}([^"]+)', json.dumps(unread.pop()))) - reached:
+            reached.add(name)
+            unread.append(schemas[name])
+            for field in schemas[name].get("properties", {}).values():
+                if (default := field.pop("default", None)) not in (None, "", [], {}):
+                    field["description"] = f"{field.get('description', '')} By default `{json.dumps(default)}`.".strip()

@@ -3,14 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from html import escape
 
-from litestar.types import ASGIApp
+from litestar import get
 
 from skillyard.api.openapi import openapi_document
-from skillyard.api.replies import bytes_reply, json_reply
-from skillyard.api.routing import Exchange, Route, Routes
+from skillyard.api.replies import Reply, bytes_reply, json_reply
 from skillyard.core.values import JsonObject
 
 STYLE = """
@@ -24,19 +22,17 @@ h3 { margin: 1.6rem 0 .2rem } h4 { margin: .8rem 0 0 } :target { background: #fc
 POLICY = {"content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
 
-def reference_routes(documented: Sequence[Route]) -> Routes:
-    routes = Routes()
-    document = cache(lambda: openapi_document(documented))
+@get("/openapi.json", public=True)
+async def get_document() -> Reply:
+    return json_reply(openapi_document())
 
-    @routes.add("GET /openapi.json", "getOpenApi", returns=None, access="public")
-    async def get_document(exchange: Exchange) -> ASGIApp:
-        return json_reply(document())
 
-    @routes.add("GET /docs", "getReference", returns=None, access="public")
-    async def get_page(exchange: Exchange) -> ASGIApp:
-        return bytes_reply("\n".join(_page(document())).encode(), 200, POLICY, "text/html; charset=utf-8")
+@get("/docs", public=True)
+async def get_page() -> Reply:
+    return bytes_reply("\n".join(_page(openapi_document())).encode(), 200, POLICY, "text/html; charset=utf-8")
 
-    return routes
+
+routes = [get_document, get_page]
 
 
 def _page(document: JsonObject) -> Iterator[str]:
@@ -53,6 +49,8 @@ def _page(document: JsonObject) -> Iterator[str]:
     yield "<h2>Shapes</h2>"
     for name, schema in sorted(document["components"]["schemas"].items()):
         yield f'<h3 id="{escape(name)}">{escape(name)}</h3>{_prose(schema.get("description", ""))}'
+        if "oneOf" in schema:
+            yield f"<p>{_type(schema)}"
         required = schema.get("required", ())
         yield _table(
             (f"<code>{escape(field)}</code>", _type(inner), "required" if field in required else "", _about(inner))
@@ -63,7 +61,7 @@ def _page(document: JsonObject) -> Iterator[str]:
 def _operation(operation: JsonObject) -> Iterator[str]:
     if parameters := operation.get("parameters"):
         yield "<h4>Parameters</h4>" + _table(
-            (f"<code>{escape(each['name'])}</code>", each["in"], _type(each["schema"]), _about(each["schema"]))
+            (f"<code>{escape(each['name'])}</code>", each["in"], _type(each["schema"]), _about(each))
             for each in parameters
         )
     if body := operation.get("requestBody"):
@@ -84,8 +82,8 @@ def _type(schema: JsonObject) -> str:
     if reference := schema.get("$ref"):
         name = escape(reference.rpartition("/")[2])
         return f'<a href="#{name}">{name}</a>'
-    if "anyOf" in schema:
-        return " or ".join(map(_type, schema["anyOf"]))
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return " or ".join(map(_type, options))
     if "enum" in schema:
         return ", ".join(f"<code>{escape(json.dumps(value))}</code>" for value in schema["enum"])
     return f"array of {_type(schema['items'])}" if "items" in schema else escape(schema.get("type", "any"))

@@ -1,22 +1,35 @@
-"""Replies as plain ASGI apps: JSON that is often already encoded, files, and event streams."""
+"""The replies that are more than a struct: JSON that is already encoded, files, and event streams."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
-from typing import cast
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, cast
 from urllib.parse import quote
 
 import msgspec
+from litestar import Response
 from litestar.response.streaming import ASGIStreamingResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 from sse_starlette import EventSourceResponse
 
+from skillyard.api.requests import ApiRequest
 from skillyard.core.events import Event
 from skillyard.core.tasks import Artifact
 from skillyard.core.values import encode
+from skillyard.engine import Submission
 
 JSON = "application/json"
 # Some clients split lines at these as well, though the SSE standard does not.
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
+
+
+class Reply(Response[Any]):
+    """A response that sends itself. A handler that returns one is annotated `Response[Shape]`, for the document."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    def to_asgi_response(self, *_: Any, **__: Any) -> Any:
+        return self.app
 
 
 async def send_bytes(
@@ -31,19 +44,21 @@ async def send_bytes(
 
 def bytes_reply(
     body: bytes, status: int = 200, headers: Mapping[str, str] | None = None, media_type: str = JSON
-) -> ASGIApp:
+) -> Reply:
     async def reply(scope: Scope, receive: Receive, send: Send) -> None:
         await send_bytes(send, status, body, headers, media_type)
 
-    return reply
+    return Reply(reply)
 
 
-def json_reply(value: object, status: int = 200) -> ASGIApp:
+def json_reply(value: object, status: int = 200) -> Reply:
     return bytes_reply(encode(value), status)
 
 
-async def download_reply(artifact: Artifact, chunks: AsyncIterator[bytes]) -> ASGIApp:
-    # Read before the status is sent, so that missing bytes are an error and not a short file.
+async def stream_reply(
+    chunks: AsyncIterator[bytes], media_type: str = JSON, headers: dict[str, str] | None = None
+) -> Reply:
+    # Read before the status is sent, so that a source that is missing is an error and not a short body.
     first = await anext(chunks, b"")
 
     async def content() -> AsyncIterator[bytes]:
@@ -51,6 +66,10 @@ async def download_reply(artifact: Artifact, chunks: AsyncIterator[bytes]) -> AS
         async for chunk in chunks:
             yield chunk
 
+    return Reply(ASGIStreamingResponse(iterator=content(), headers=headers, media_type=media_type))
+
+
+async def download_reply(artifact: Artifact, chunks: AsyncIterator[bytes]) -> Reply:
     plain_name = re.sub(r'[^ -~]|["\\%;]', "_", artifact.file_name)
     disposition = f"attachment; filename=\"{plain_name}\"; filename*=UTF-8''{quote(artifact.file_name, safe='')}"
     headers = {
@@ -59,10 +78,10 @@ async def download_reply(artifact: Artifact, chunks: AsyncIterator[bytes]) -> AS
         "x-content-type-options": "nosniff",
         "content-security-policy": "sandbox",
     }
-    return ASGIStreamingResponse(iterator=content(), headers=headers, media_type="application/octet-stream")
+    return await stream_reply(chunks, "application/octet-stream", headers)
 
 
-def event_reply(pages: AsyncIterator[list[Event[msgspec.Raw]]], heartbeat: float, grace: float = 0) -> ASGIApp:
+def event_reply(request: ApiRequest, pages: AsyncIterator[list[Event[msgspec.Raw]]], grace: float = 0) -> Reply:
     """`grace` is how long the stream may go on once the service is shutting down."""
 
     async def frames() -> AsyncIterator[bytes]:
@@ -73,5 +92,35 @@ def event_reply(pages: AsyncIterator[list[Event[msgspec.Raw]]], heartbeat: float
             yield chunk
 
     response = EventSourceResponse(frames(), sep="\n", shutdown_grace_period=grace)
-    response.ping_interval = heartbeat
-    return cast(ASGIApp, response)
+    response.ping_interval = request.runtime.settings.limits.heartbeat_seconds
+    return until_revoked(request, cast(ASGIApp, response))
+
+
+def until_revoked(request: ApiRequest, stream: ASGIApp) -> Reply:
+    """A stream that ends once the request's key no longer works."""
+
+    async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async with request.runtime.keys.while_valid(request.api_key):
+                await stream(scope, receive, send)
+        except TimeoutError:
+            await send({"type": "http.response.body", "body": b"", "more_body": False})
+
+    return Reply(reply)
+
+
+async def step_reply(request: ApiRequest, submit: Callable[[], Submission]) -> Reply:
+    """The step once it has finished, or its events as they happen."""
+    if not request.wants_events:
+        return bytes_reply(await submit().reply())
+    engine = request.runtime.engine
+    # Read first, so that a bad header refuses the request before anything runs.
+    seen = request.last_event_id or 0
+    task_id, step_id, first_event = await submit().stored_place()
+    if seen >= first_event:
+        stored = await engine.services.store.step(task_id, step_id)
+        if stored and first_event < stored.row.last_event <= seen:
+            return bytes_reply(b"", 204)
+        seen = min(seen, (await engine.task(request.caller, task_id)).last_event)
+    pages = engine.follow(task_id, max(seen, first_event - 1), step_id)
+    return event_reply(request, pages, engine.services.limits.drain_seconds)

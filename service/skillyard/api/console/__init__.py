@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
-from litestar.types import ASGIApp
+from litestar import get
+from litestar.params import FromPath
 
-from skillyard.api.replies import bytes_reply
-from skillyard.api.routing import Exchange, Routes
+from skillyard.api.replies import Reply, bytes_reply
 from skillyard.core.errors import NotFound
 
 MEDIA_TYPES = {
@@ -29,26 +29,26 @@ HEADERS = {
     "cache-control": "no-cache",
 }
 
-routes = Routes()
 
-
-@routes.add("GET /", "getConsole", returns="text/html", access="public")
-async def get_console(exchange: Exchange) -> ASGIApp:
+@get("/", public=True)
+async def get_console() -> Reply:
     """The console's page."""
     return _files()["index.html"]
 
 
-@routes.add("GET /console/{name}", "getConsoleFile", returns="text/javascript", access="public")
-async def get_console_file(exchange: Exchange) -> ASGIApp:
+@get("/console/{name:str}", public=True)
+async def get_console_file(name: FromPath[str]) -> Reply:
     """One of the console's scripts, styles and images."""
-    name = exchange.path["name"]
     if name not in _files():
         raise NotFound(f"The console has no file {name!r}.")
     return _files()[name]
 
 
+routes = [get_console, get_console_file]
+
+
 @cache
-def _files() -> dict[str, ASGIApp]:
+def _files() -> dict[str, Reply]:
     return {
         path.name: bytes_reply(path.read_bytes(), 200, HEADERS, MEDIA_TYPES[path.suffix])
         for path in Path(__file__).with_name("static").iterdir()

@@ -4,20 +4,20 @@ import asyncio
 from importlib import import_module
 from importlib.util import find_spec
 
-from litestar.types import ASGIApp
+from litestar import post
 
-from skillyard.api.replies import json_reply
-from skillyard.api.routing import Exchange, Routes
+from skillyard.api.fast_lane import fast_lane
+from skillyard.api.replies import Reply, json_reply
+from skillyard.api.requests import ApiRequest
 from skillyard.core.errors import Error
 
 NEEDS_EXTRA = "Serving MCP needs an extra. In Skillyard's clone, run: pip install '.[mcp]'"
 
-routes = Routes()
 _is_loaded = False
 
 
-@routes.add("POST /mcp", "mcp", returns="application/json")
-async def serve_mcp(exchange: Exchange) -> ASGIApp:
+@post("/mcp", middleware=[fast_lane])
+async def serve_mcp(request: ApiRequest) -> Reply:
     """The same skills over MCP's streamable HTTP."""
     global _is_loaded
     if not _is_loaded:
@@ -27,4 +27,7 @@ async def serve_mcp(exchange: Exchange) -> ASGIApp:
         _is_loaded = True
     from skillyard.api.mcp.http import handle
 
-    return await handle(exchange)
+    return await handle(request)
+
+
+routes = [serve_mcp]

@@ -13,7 +13,7 @@ from skillyard.api.mcp import artifacts, questions, tools
 from skillyard.api.mcp.peer import Peer, Request, is_modern
 from skillyard.api.mcp.progress import Progress
 from skillyard.api.mcp.relay import offers_forms
-from skillyard.api.routing import MAX_KEY_LENGTH
+from skillyard.api.requests import MAX_KEY_LENGTH
 from skillyard.core.errors import Conflict, Error, InvalidRequest, NotFound, SkillyardError
 from skillyard.core.interactions import Interaction
 from skillyard.core.store import RequestKey

@@ -11,7 +11,7 @@ import msgspec
 from litestar.types import Message, Send
 from mcp import MCPError, types
 
-from skillyard.api.routing import Exchange
+from skillyard.api.requests import ApiRequest
 from skillyard.core.values import Json, JsonObject, encode, is_id, new_id
 from skillyard.engine import Submission
 
@@ -25,10 +25,10 @@ POLL_SECONDS = 0.5
 class Relay:
     _in_flight: ClassVar[dict[tuple[str, str, bytes], "Relay"]] = {}
 
-    def __init__(self, exchange: Exchange, message: JsonObject) -> None:
-        self._exchange = exchange
+    def __init__(self, request: ApiRequest, message: JsonObject) -> None:
+        self._engine, self._caller = request.runtime.engine, request.caller
         self._message = message
-        self._session = exchange.headers.get(SESSION_HEADER, "")
+        self._session = request.header_values.get(SESSION_HEADER, "")
         self._stream: asyncio.Future[Send] = asyncio.get_running_loop().create_future()
         self.can_ask = self._session.startswith(CAN_ASK)
         self.ticket: Submission | None = None
@@ -55,20 +55,20 @@ class Relay:
 
     async def pass_on(self) -> None:
         """If this message is about another request, as a reply to a question or a cancel is, tell that request."""
-        message, exchange = self._message, self._exchange
+        message = self._message
         if message.get("method") == "notifications/cancelled":
             other = self._in_flight.get(self._slot(_dig(message, "params", "requestId")))
             if other and other.ticket:
-                await exchange.engine.cancel(exchange.caller, (await other.ticket.stored_place()).task_id)
+                await self._engine.cancel(self._caller, (await other.ticket.stored_place()).task_id)
         elif "method" not in message and is_id(asked := str(message.get("id"))):
-            tenant, entries = exchange.caller.tenant, exchange.services.entries
+            tenant, entries = self._caller.tenant, self._engine.services.entries
             slot = await entries.get(tenant, SPACE, asked)
             if slot and slot.value == self._expected_sender():
                 await entries.swap(tenant, SPACE, asked, encode(message), slot.version)
-                exchange.services.wakeups.ring(asked)
+                self._engine.services.wakeups.ring(asked)
 
     async def elicit(self, request: types.ElicitRequest) -> types.ElicitResult:
-        tenant, services = self._exchange.caller.tenant, self._exchange.services
+        tenant, services = self._caller.tenant, self._engine.services
         asked, unanswered = new_id(), self._expected_sender()
         question = {"jsonrpc": "2.0", "id": asked, **request.model_dump(mode="json", by_alias=True, exclude_none=True)}
         try:
@@ -87,10 +87,10 @@ class Relay:
         return types.ElicitResult.model_validate(reply["result"])
 
     def _expected_sender(self) -> bytes:
-        return encode([self._session, self._exchange.caller.may_approve])
+        return encode([self._session, self._caller.may_approve])
 
     def _slot(self, request_id: Json) -> tuple[str, str, bytes]:
-        return self._exchange.caller.tenant, self._session, encode(request_id)
+        return self._caller.tenant, self._session, encode(request_id)
 
 
 def offers_forms(elicitation: Json) -> bool:

@@ -1,28 +1,33 @@
 """Agent Protocol v1."""
 
-from typing import Annotated
+from collections.abc import AsyncIterator
+from typing import Annotated, Self
 
-import msgspec
-from litestar.types import ASGIApp
-from msgspec import Meta, Struct
+from litestar import Response, get, post
+from litestar.params import FromPath, QueryParameter
+from msgspec import Struct
 
-from skillyard.api.replies import bytes_reply, download_reply, json_reply
-from skillyard.api.routing import Exchange, Routes
-from skillyard.api.uploads import receive_upload
+from skillyard.api.fast_lane import fast_lane
+from skillyard.api.replies import bytes_reply, download_reply, step_reply, stream_reply
+from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime, TheTask
+from skillyard.api.uploads import Upload, receive_upload
 from skillyard.api.views import StepRequest, Task, TaskRequest, task_view, task_views
 from skillyard.core.errors import InvalidRequest, NotFound
+from skillyard.core.store import Store
 from skillyard.core.tasks import Artifact, Step
-from skillyard.core.values import is_id
+from skillyard.core.values import encode, is_id
 from skillyard.engine import Request, has_batch, read_as
 
 TASKS = "/ap/v1/agent/tasks"
-TASK = f"{TASKS}/{{task_id}}"
+TASK = f"{TASKS}/{{task_id:str}}"
 DEFAULT_PAGE_SIZE = 10
 MAX_PAGE_SIZE = 10_000
+STEPS_PER_READ = 8
 
-Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
-
-routes = Routes()
+CurrentPage = Annotated[int | None, QueryParameter(ge=1, le=2**31 - 1)]
+PageSize = Annotated[
+    int | None, QueryParameter(ge=1, le=2**31 - 1, description="10 by default, and at most 10,000 are given.")
+]
 
 
 class Pagination(Struct):
@@ -31,22 +36,14 @@ class Pagination(Struct):
     current_page: int
     page_size: int
 
+    @classmethod
+    def of(cls, total: int, current_page: int | None, page_size: int | None) -> Self:
+        size = min(page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+        return cls(total, -(-total // size), current_page or 1, size)
+
     @property
     def offset(self) -> int:
         return (self.current_page - 1) * self.page_size
-
-
-class Paging(Struct):
-    current_page: Count | None = None
-    page_size: Annotated[Count, Meta(description="10 by default, and at most 10,000 are given.")] | None = None
-
-    def of(self, total: int) -> Pagination:
-        size = min(self.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
-        return Pagination(total, -(-total // size), self.current_page or 1, size)
-
-
-class UploadQuery(Struct):
-    relative_path: Annotated[str, Meta(description="The folder to put it in, unless the form names one.")] = ""
 
 
 class TaskList(Struct):
@@ -64,107 +61,137 @@ class ArtifactList(Struct):
     pagination: Pagination
 
 
-@routes.add(f"POST {TASKS}", "createAgentTask", body=TaskRequest, returns=Task, keyed=True)
-async def create_task(exchange: Exchange) -> ASGIApp:
+@post(TASKS, operation_id="createAgentTask", status_code=200, body=TaskRequest, keyed=True)
+async def create_task(request: ApiRequest, runtime: TheRuntime, caller: TheCaller) -> Task:
     """Create a task. Nothing runs until it is stepped."""
-    request = await _request(exchange)
-    task = await exchange.engine.create_task(exchange.caller, request, exchange.key(request))
-    return json_reply(await task_view(exchange.services.store, task))
+    asked = await _read_request(request)
+    task = await runtime.engine.create_task(caller, asked, request.idempotency_key(asked))
+    return await task_view(runtime.engine.services.store, task)
 
 
-@routes.add(f"GET {TASKS}", "listAgentTasks", query=Paging, returns=TaskList)
-async def list_tasks(exchange: Exchange) -> ASGIApp:
+@get(TASKS, operation_id="listAgentTasks")
+async def list_tasks(
+    runtime: TheRuntime, caller: TheCaller, current_page: CurrentPage = None, page_size: PageSize = None
+) -> TaskList:
     """List tasks, oldest first."""
-    store, tenant = exchange.services.store, exchange.caller.tenant
-    page = exchange.query(Paging).of(await store.count_tasks(tenant))
-    return json_reply(
-        TaskList(await task_views(store, await store.oldest_tasks(tenant, page.offset, page.page_size)), page)
-    )
+    store = runtime.engine.services.store
+    page = Pagination.of(await store.count_tasks(caller.tenant), current_page, page_size)
+    return TaskList(await task_views(store, await store.oldest_tasks(caller.tenant, page.offset, page.page_size)), page)
 
 
-@routes.add("GET /v1/tasks/{task_id}", "getTask", returns=Task)
-@routes.add(f"GET {TASK}", "getAgentTask", returns=Task)
-async def get_task(exchange: Exchange) -> ASGIApp:
+@get(TASK, operation_id="getAgentTask")
+async def get_task(runtime: TheRuntime, task: TheTask) -> Task:
     """Get a task, with its status, usage and open interactions."""
-    return json_reply(await task_view(exchange.services.store, await exchange.task()))
+    return await task_view(runtime.engine.services.store, task)
 
 
-@routes.add(
-    f"POST {TASK}/steps",
-    "executeAgentTaskStep",
+@post(
+    f"{TASK}/steps",
+    operation_id="executeAgentTaskStep",
+    status_code=200,
+    middleware=[fast_lane],
     body=StepRequest,
-    returns=Step,
-    refusals=(409,),
+    conflicts=True,
     streams=True,
     keyed=True,
 )
-async def execute_step(exchange: Exchange) -> ASGIApp:
+async def execute_step(request: ApiRequest) -> Response[Step]:
     """Take a step: run the given calls, the calls in a model's reply, or one turn of the service's model."""
-    request = await _request(exchange)
-    task_id, key = exchange.path["task_id"], exchange.key(request)
-    return await exchange.step_reply(lambda: exchange.engine.step(exchange.caller, task_id, request, key))
+    asked = await _read_request(request)
+    task_id, key = request.path_params["task_id"], request.idempotency_key(asked)
+    return await step_reply(request, lambda: request.runtime.engine.step(request.caller, task_id, asked, key))
 
 
-@routes.add(f"GET {TASK}/steps", "listAgentTaskSteps", query=Paging, returns=StepList)
-async def list_steps(exchange: Exchange) -> ASGIApp:
+@get(f"{TASK}/steps", operation_id="listAgentTaskSteps")
+async def list_steps(
+    runtime: TheRuntime, task: TheTask, current_page: CurrentPage = None, page_size: PageSize = None
+) -> Response[StepList]:
     """List a task's steps, oldest first."""
-    task = await exchange.task()
-    page = exchange.query(Paging).of(task.progress.steps)
-    steps = await exchange.services.store.steps(task.task_id, page.offset, page.page_size)
-    return json_reply({"steps": [msgspec.Raw(step.body) for step in steps], "pagination": page})
+    page = Pagination.of(task.progress.steps, current_page, page_size)
+    return await stream_reply(_step_list(runtime.engine.services.store, task.task_id, page))
 
 
-@routes.add(f"GET {TASK}/steps/{{step_id}}", "getAgentTaskStep", returns=Step)
-async def get_step(exchange: Exchange) -> ASGIApp:
+@get(f"{TASK}/steps/{{step_id:str}}", operation_id="getAgentTaskStep")
+async def get_step(runtime: TheRuntime, task: TheTask, step_id: FromPath[str]) -> Response[Step]:
     """Get a step."""
-    task, step_id = await exchange.task(), exchange.path["step_id"]
-    step = await exchange.services.store.step(task.task_id, step_id) if is_id(step_id) else None
+    step = await runtime.engine.services.store.step(task.task_id, step_id) if is_id(step_id) else None
     if step is None:
         raise NotFound(f"The task has no step {step_id!r}.")
     return bytes_reply(step.body)
 
 
-@routes.add(f"GET {TASK}/artifacts", "listAgentTaskArtifacts", query=Paging, returns=ArtifactList)
-async def list_artifacts(exchange: Exchange) -> ASGIApp:
+@get(f"{TASK}/artifacts", operation_id="listAgentTaskArtifacts")
+async def list_artifacts(
+    runtime: TheRuntime, task: TheTask, current_page: CurrentPage = None, page_size: PageSize = None
+) -> ArtifactList:
     """List a task's artifacts, oldest first. With no paging parameter, all of them."""
-    artifacts, paging = await _artifacts(exchange), exchange.query(Paging)
+    artifacts = (await task_view(runtime.engine.services.store, task)).artifacts
     total = len(artifacts)
-    page = (
-        Pagination(total, min(total, 1), 1, max(total, DEFAULT_PAGE_SIZE)) if paging == Paging() else paging.of(total)
-    )
-    return json_reply(ArtifactList(artifacts[page.offset : page.offset + page.page_size], page))
+    if current_page is None and page_size is None:
+        return ArtifactList(artifacts, Pagination(total, min(total, 1), 1, max(total, DEFAULT_PAGE_SIZE)))
+    page = Pagination.of(total, current_page, page_size)
+    return ArtifactList(artifacts[page.offset : page.offset + page.page_size], page)
 
 
-@routes.add(
-    f"POST {TASK}/artifacts",
-    "uploadAgentTaskArtifacts",
-    body="multipart/form-data",
-    query=UploadQuery,
-    returns=Artifact,
+@post(f"{TASK}/artifacts", operation_id="uploadAgentTaskArtifacts", status_code=200, body=Upload)
+async def upload_artifact(
+    request: ApiRequest,
+    task: TheTask,
+    relative_path: Annotated[
+        str, QueryParameter(description="The folder to put it in, unless the form names one.")
+    ] = "",
+) -> Artifact:
+    """Put a file in the task's workspace. Send it in the form's field `file`."""
+    return await receive_upload(request, task, relative_path)
+
+
+@get(
+    f"{TASK}/artifacts/{{artifact_id:str}}",
+    operation_id="downloadAgentTaskArtifact",
+    media_type="application/octet-stream",
 )
-async def upload_artifact(exchange: Exchange) -> ASGIApp:
-    """Put a file in the task's workspace."""
-    return json_reply(await receive_upload(exchange, exchange.query(UploadQuery).relative_path))
-
-
-@routes.add(f"GET {TASK}/artifacts/{{artifact_id}}", "downloadAgentTaskArtifact", returns="application/octet-stream")
-async def download_artifact(exchange: Exchange) -> ASGIApp:
+async def download_artifact(runtime: TheRuntime, task: TheTask, artifact_id: FromPath[str]) -> Response[bytes]:
     """Download an artifact."""
-    artifact_id = exchange.path["artifact_id"]
-    for artifact in await _artifacts(exchange):
+    services = runtime.engine.services
+    for artifact in (await task_view(services.store, task)).artifacts:
         if artifact.artifact_id == artifact_id:
-            return await download_reply(artifact, exchange.services.blobs.read(exchange.path["task_id"], artifact_id))
+            return await download_reply(artifact, services.blobs.read(task.task_id, artifact_id))
     raise NotFound(f"The task has no artifact {artifact_id!r}.")
 
 
-async def _request(exchange: Exchange) -> Request:
-    body = await exchange.json()
-    request = read_as(body, Request)
+routes = [
+    create_task,
+    list_tasks,
+    get_task,
+    execute_step,
+    list_steps,
+    get_step,
+    list_artifacts,
+    upload_artifact,
+    download_artifact,
+]
+
+
+async def _read_request(request: ApiRequest) -> Request:
+    """`additional_input` stays as it was given, though the document names the keys that are read."""
+    body = await request.json()
+    asked = read_as(body, Request)
     # Other unknown keys are ignored, as clients need. These would turn a batch into "continue".
     if has_batch(body):
         raise InvalidRequest('Here "calls" and "model_output" go inside "additional_input". Nothing ran.')
-    return request
+    return asked
 
 
-async def _artifacts(exchange: Exchange) -> list[Artifact]:
-    return (await task_view(exchange.services.store, await exchange.task())).artifacts
+async def _step_list(store: Store, task_id: str, page: Pagination) -> AsyncIterator[bytes]:
+    """A `StepList` in pieces, since a page of large steps may not fit in memory."""
+    end = min(page.offset + page.page_size, page.total_items)
+    before = b'{"steps":['
+    for offset in range(page.offset, end, STEPS_PER_READ):
+        count = min(STEPS_PER_READ, end - offset)
+        steps = await store.steps(task_id, offset, count)
+        if len(steps) < count:
+            raise NotFound("The task was deleted while its steps were read.")
+        for step in steps:
+            yield before + step.body
+            before = b","
+    yield b'%s],"pagination":%s}' % (before.rstrip(b","), encode(page))

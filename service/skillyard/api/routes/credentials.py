@@ -2,18 +2,19 @@
 
 from typing import Annotated
 
-from litestar.types import ASGIApp
+from litestar import Response, delete, get, post, put
+from litestar.handlers import BaseRouteHandler
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
 
-from skillyard.api.replies import bytes_reply, json_reply
-from skillyard.api.routing import Exchange, Routes
+from skillyard.api.guards import Connection, caller_of
+from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime
 from skillyard.core.errors import Forbidden
 from skillyard.vault.flows import CALLBACK_PATH
 from skillyard.vault.records import CredentialInfo, Kind
 from skillyard.vault.stored import Connecting
 
-routes = Routes()
+CREDENTIAL = "/v1/credentials/{provider:str}"
 
 
 class CredentialList(Struct):
@@ -29,61 +30,66 @@ class ConnectRequest(Struct, forbid_unknown_fields=True):
     scopes: Annotated[list[str], Meta(description="Added to those of the settings and those granted before.")] = []
 
 
-class KindQuery(Struct):
-    kind: Annotated[Kind, Meta(description="Both kinds by default.")] | None = None
-
-
-class CallbackQuery(Struct):
-    state: str = ""
-    code: str = ""
-    error: str = ""
-
-
-@routes.add("GET /v1/credentials", "listCredentials", returns=CredentialList)
-async def list_credentials(exchange: Exchange) -> ASGIApp:
-    """List the credentials, without their secrets."""
-    return json_reply(CredentialList(await exchange.runtime.vault.credentials(exchange.caller.tenant)))
-
-
-@routes.add("PUT /v1/credentials/{provider}", "putCredential", body=NewSecret, returns=CredentialInfo)
-async def put_credential(exchange: Exchange) -> ASGIApp:
-    """Store or replace a provider's API key."""
-    tenant, body = _tenant_to_change(exchange), await exchange.body(NewSecret)
-    return json_reply(await exchange.runtime.vault.set_key(tenant, exchange.path["provider"], body.secret, body.scopes))
-
-
-@routes.add("DELETE /v1/credentials/{provider}", "deleteCredential", query=KindQuery, returns=None, status=204)
-async def delete_credential(exchange: Exchange) -> ASGIApp:
-    """Delete a provider's credentials. They are not revoked at the provider."""
-    tenant = _tenant_to_change(exchange)
-    await exchange.runtime.vault.delete(tenant, exchange.path["provider"], exchange.query(KindQuery).kind)
-    return bytes_reply(b"", 204)
-
-
-@routes.add("POST /v1/credentials/{provider}/connect", "connectCredential", body=ConnectRequest, returns=Connecting)
-async def connect_credential(exchange: Exchange) -> ASGIApp:
-    """Begin an OAuth2 connection, or with client credentials make it at once."""
-    tenant, body = _tenant_to_change(exchange), await exchange.body(ConnectRequest)
-    scope, vault = exchange.scope, exchange.runtime.vault
-    own_url = f"{scope['scheme']}://{exchange.headers.get('host', 'localhost')}{scope.get('root_path', '')}"
-    return json_reply(
-        await vault.connect(tenant, exchange.path["provider"], body.scopes, own_url, admin=exchange.caller.admin)
-    )
-
-
-@routes.add(f"GET {CALLBACK_PATH}", "finishConnecting", query=CallbackQuery, returns="text/plain", access="public")
-async def finish_connecting(exchange: Exchange) -> ASGIApp:
-    """Where a provider sends the browser back to. The single-use `state` stands in for a key."""
-    query = asdict(exchange.query(CallbackQuery))
-    tenant, credential = await exchange.runtime.vault.finish_connecting(exchange.path["provider"], query)
-    text = f"{credential.provider} is connected for the tenant {tenant}. You can close this page.\n"
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-    return bytes_reply(text.encode(), 200, headers, "text/plain; charset=utf-8")
-
-
-def _tenant_to_change(exchange: Exchange) -> str:
+async def may_change(connection: Connection, _: BaseRouteHandler) -> None:
     """A narrowed key is for something less trusted, and other keys' calls would act under what it stored."""
-    caller = exchange.caller
+    caller = caller_of(connection)
     if not caller.admin and (caller.allow is not None or not caller.may_approve):
         raise Forbidden("A key that was made with --allow or --no-approve cannot change credentials.")
-    return caller.tenant
+
+
+@get("/v1/credentials", operation_id="listCredentials")
+async def list_credentials(runtime: TheRuntime, caller: TheCaller) -> CredentialList:
+    """List the credentials, without their secrets."""
+    return CredentialList(await runtime.vault.credentials(caller.tenant))
+
+
+@put(CREDENTIAL, operation_id="putCredential", guards=[may_change])
+async def put_credential(
+    runtime: TheRuntime, caller: TheCaller, provider: FromPath[str], data: JSONBody[NewSecret]
+) -> CredentialInfo:
+    """Store or replace a provider's API key."""
+    return await runtime.vault.set_key(caller.tenant, provider, data.secret, data.scopes)
+
+
+@delete(CREDENTIAL, operation_id="deleteCredential", guards=[may_change])
+async def delete_credential(
+    runtime: TheRuntime,
+    caller: TheCaller,
+    provider: FromPath[str],
+    kind: Annotated[Kind | None, QueryParameter(description="Both kinds by default.")] = None,
+) -> None:
+    """Delete a provider's credentials. They are not revoked at the provider."""
+    await runtime.vault.delete(caller.tenant, provider, kind)
+
+
+@post(f"{CREDENTIAL}/connect", operation_id="connectCredential", status_code=200, guards=[may_change])
+async def connect_credential(
+    request: ApiRequest, caller: TheCaller, provider: FromPath[str], data: JSONBody[ConnectRequest]
+) -> Connecting:
+    """Begin an OAuth2 connection, or with client credentials make it at once."""
+    scope = request.scope
+    own_url = f"{scope['scheme']}://{request.header_values.get('host', 'localhost')}{scope.get('root_path', '')}"
+    return await request.runtime.vault.connect(caller.tenant, provider, data.scopes, own_url, admin=caller.admin)
+
+
+@get(
+    CALLBACK_PATH.format(provider="{provider:str}"),
+    operation_id="finishConnecting",
+    media_type="text/plain",
+    public=True,
+)
+async def finish_connecting(
+    runtime: TheRuntime,
+    provider: FromPath[str],
+    # Litestar keeps the name `state` for itself.
+    proof: Annotated[str, QueryParameter(name="state")] = "",
+    code: FromQuery[str] = "",
+    error: FromQuery[str] = "",
+) -> Response[str]:
+    """Where a provider sends the browser back to. The single-use `state` stands in for a key."""
+    tenant, credential = await runtime.vault.finish_connecting(provider, {"state": proof, "code": code, "error": error})
+    text = f"{credential.provider} is connected for the tenant {tenant}. You can close this page.\n"
+    return Response(text, headers={"cache-control": "no-store", "x-content-type-options": "nosniff"})
+
+
+routes = [list_credentials, put_credential, delete_credential, connect_credential, finish_connecting]

@@ -2,28 +2,43 @@
 
 from typing import Literal
 
-from litestar.types import ASGIApp
+from litestar import get, head
 from msgspec import Struct
 
-from skillyard.api.replies import json_reply
-from skillyard.api.routing import Exchange, Routes
-
-routes = Routes()
+from skillyard.api.requests import TheRuntime
 
 
 class Health(Struct):
     status: Literal["ok"]
 
 
-@routes.add("GET /healthz", "getHealth", returns=Health, access="public", is_probe=True)
-@routes.add("GET /ap/v1/heartbeat", "getHeartbeat", returns=Health, access="public", is_probe=True)
-async def get_health(exchange: Exchange) -> ASGIApp:
+@get("/healthz", operation_id="getHealth", public=True)
+async def get_health() -> Health:
     """Check that the process answers."""
-    return json_reply(Health("ok"))
+    return Health("ok")
 
 
-@routes.add("GET /readyz", "getReadiness", returns=Health, access="public", is_probe=True)
-async def get_readiness(exchange: Exchange) -> ASGIApp:
+@get("/ap/v1/heartbeat", operation_id="getHeartbeat", public=True)
+async def get_heartbeat() -> Health:
+    """Check that the process answers."""
+    return Health("ok")
+
+
+@get("/readyz", operation_id="getReadiness", public=True)
+async def get_readiness(runtime: TheRuntime) -> Health:
     """Check that the store can be written, and that the service is not shutting down."""
-    await exchange.engine.check_ready()
-    return json_reply(Health("ok"))
+    await runtime.engine.check_ready()
+    return Health("ok")
+
+
+@head(["/healthz", "/ap/v1/heartbeat"], include_in_schema=False, public=True)
+async def probe_health() -> None:
+    """Monitors often probe with HEAD."""
+
+
+@head("/readyz", include_in_schema=False, public=True)
+async def probe_readiness(runtime: TheRuntime) -> None:
+    await runtime.engine.check_ready()
+
+
+routes = [get_health, get_heartbeat, get_readiness, probe_health, probe_readiness]

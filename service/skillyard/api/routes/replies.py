@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Annotated
 
-from litestar.types import ASGIApp
+from litestar import post
+from litestar.params import JSONBody
 from msgspec import Meta, Struct
 
-from skillyard.api.replies import json_reply
-from skillyard.api.routing import Exchange, Routes
+from skillyard.api.requests import TheCaller, TheRuntime
 from skillyard.catalog.snapshot import Snapshot
 from skillyard.core.calls import Call
 from skillyard.core.errors import Error, InvalidRequest, SkillError
@@ -23,8 +23,6 @@ from skillyard.engine import (
     sequential_test,
     substitute,
 )
-
-routes = Routes()
 
 
 class ReplyRequest(Struct):
@@ -51,12 +49,12 @@ class Reading(Struct):
     calls: list[ReadCall]
 
 
-@routes.add("POST /v1/replies/read", "readReply", body=ReplyRequest, returns=Reading)
-async def read_model_reply(exchange: Exchange) -> ASGIApp:
+@post("/v1/replies/read", operation_id="readReply", status_code=200)
+async def read_model_reply(runtime: TheRuntime, caller: TheCaller, data: JSONBody[ReplyRequest]) -> Reading:
     """Show the calls in a model's reply as they would run. Nothing runs, and nothing is stored."""
-    request, services = await exchange.body(ReplyRequest), exchange.services
-    catalog = _as_seen_by(exchange.caller, services.catalog.snapshot)
-    plan = plan_batch(BatchInput(model_output=request.model_output), catalog, services.limits)
+    services = runtime.engine.services
+    catalog = _as_seen_by(caller, services.catalog.snapshot)
+    plan = plan_batch(BatchInput(model_output=data.model_output), catalog, services.limits)
     if plan is None:
         raise InvalidRequest("model_output must be a model's raw text, or its message.")
     waits, faults = arrange(plan.calls, sequential_test(catalog, False))
@@ -68,7 +66,10 @@ async def read_model_reply(exchange: Exchange) -> ASGIApp:
         if read.error is None:
             read.approval = needs_approval(catalog.skills[read.name], services.approvals)
         calls.append(read)
-    return json_reply(Reading(plan.text, plan.error, calls))
+    return Reading(plan.text, plan.error, calls)
+
+
+routes = [read_model_reply]
 
 
 def _as_seen_by(caller: Caller, catalog: Snapshot) -> Snapshot:

@@ -3,11 +3,12 @@
 from typing import Annotated
 from weakref import WeakKeyDictionary
 
-from litestar.types import ASGIApp
-from msgspec import Meta, Struct
+from litestar import Response, delete, get, put
+from litestar.params import FromPath, JSONBody, QueryParameter
 
-from skillyard.api.replies import bytes_reply, json_reply
-from skillyard.api.routing import Exchange, Routes
+from skillyard.api.guards import admin_only
+from skillyard.api.replies import bytes_reply
+from skillyard.api.requests import TheCaller, TheRuntime
 from skillyard.catalog.listing import SkillInfo, SkillList, ToolFormat, list_skills, skill_info
 from skillyard.catalog.snapshot import Snapshot
 from skillyard.core.errors import NotFound
@@ -15,51 +16,52 @@ from skillyard.core.permissions import Grants
 from skillyard.core.values import encode
 from skillyard.sources.endpoint import Endpoint
 
-routes = Routes()
+SKILL = "/v1/skills/{name:str}"
+
 _whole_lists: WeakKeyDictionary[Snapshot, dict[ToolFormat | None, bytes]] = WeakKeyDictionary()
 
 
-class SkillQuery(Struct):
-    q: Annotated[str, Meta(description="What the skill should do. The best matches come first.")] = ""
-    limit: Annotated[int, Meta(ge=1, le=2**31 - 1, description="All by default, or 10 with `q`.")] | None = None
-    format: Annotated[ToolFormat, Meta(description="Give that provider's tool definitions.")] | None = None
-
-
-@routes.add("GET /v1/skills", "listSkills", query=SkillQuery, returns=SkillList)
-async def get_skills(exchange: Exchange) -> ASGIApp:
+@get("/v1/skills", operation_id="listSkills")
+async def get_skills(
+    runtime: TheRuntime,
+    caller: TheCaller,
+    q: Annotated[str, QueryParameter(description="What the skill should do. The best matches come first.")] = "",
+    limit: Annotated[
+        int | None, QueryParameter(ge=1, le=2**31 - 1, description="All by default, or 10 with `q`.")
+    ] = None,
+    format: Annotated[ToolFormat | None, QueryParameter(description="Give that provider's tool definitions.")] = None,
+) -> Response[SkillList]:
     """List or search the skills, with the skill folders and whatever failed to load."""
-    query, runtime = exchange.query(SkillQuery), exchange.runtime
-    snapshot, caller = runtime.catalog.snapshot, exchange.caller
+    snapshot = runtime.catalog.snapshot
     # Clients fetch the whole list before each turn of their model, and a snapshot never changes.
-    is_whole = not query.q and query.limit is None and caller.allow is None
+    is_whole = not q and limit is None and caller.allow is None
     encoded = _whole_lists.setdefault(snapshot, {}) if is_whole else {}
-    if query.format not in encoded:
-        encoded[query.format] = encode(
-            await list_skills(snapshot, runtime.search, caller, query.q, query.limit, query.format)
-        )
-    return bytes_reply(encoded[query.format])
+    if format not in encoded:
+        encoded[format] = encode(await list_skills(snapshot, runtime.search, caller, q, limit, format))
+    return bytes_reply(encoded[format])
 
 
-@routes.add("GET /v1/skills/{name}", "getSkill", returns=SkillInfo)
-async def get_skill(exchange: Exchange) -> ASGIApp:
+@get(SKILL, operation_id="getSkill")
+async def get_skill(runtime: TheRuntime, caller: TheCaller, name: FromPath[str]) -> SkillInfo:
     """Get one skill, by name or alias."""
-    snapshot, name = exchange.runtime.catalog.snapshot, exchange.path["name"]
-    found, grants = snapshot.find(name), Grants().only_skills(exchange.caller.allow)
+    snapshot = runtime.catalog.snapshot
+    found, grants = snapshot.find(name), Grants().only_skills(caller.allow)
     if found is None or not grants.allows("skills", found.skill.name):
         error = snapshot.unknown(name, grants)
         raise NotFound(error.message, details=error.details)
-    return json_reply(skill_info(found.skill))
+    return skill_info(found.skill)
 
 
-@routes.add("PUT /v1/skills/{name}", "putSkill", body=Endpoint, returns=SkillInfo, refusals=(409,), access="admin")
-async def put_skill(exchange: Exchange) -> ASGIApp:
+@put(SKILL, operation_id="putSkill", guards=[admin_only], conflicts=True)
+async def put_skill(runtime: TheRuntime, name: FromPath[str], data: JSONBody[Endpoint]) -> SkillInfo:
     """Register or replace a skill that an HTTP endpoint serves."""
-    skill = await exchange.runtime.endpoints.put(exchange.path["name"], await exchange.body(Endpoint))
-    return json_reply(skill_info(skill))
+    return skill_info(await runtime.endpoints.put(name, data))
 
 
-@routes.add("DELETE /v1/skills/{name}", "deleteSkill", returns=None, status=204, refusals=(409,), access="admin")
-async def delete_skill(exchange: Exchange) -> ASGIApp:
+@delete(SKILL, operation_id="deleteSkill", guards=[admin_only], conflicts=True)
+async def delete_skill(runtime: TheRuntime, name: FromPath[str]) -> None:
     """Remove a skill that was registered here."""
-    await exchange.runtime.endpoints.delete(exchange.path["name"])
-    return bytes_reply(b"", 204)
+    await runtime.endpoints.delete(name)
+
+
+routes = [get_skills, get_skill, put_skill, delete_skill]

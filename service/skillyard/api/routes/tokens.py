@@ -2,13 +2,10 @@
 
 from datetime import datetime
 
-from litestar.types import ASGIApp
+from litestar import post
 from msgspec import Struct
 
-from skillyard.api.replies import json_reply
-from skillyard.api.routing import Exchange, Routes
-
-routes = Routes()
+from skillyard.api.requests import ApiRequest, TheTask
 
 
 class Token(Struct):
@@ -16,8 +13,10 @@ class Token(Struct):
     expires_at: datetime
 
 
-@routes.add("POST /v1/tasks/{task_id}/token", "createTaskToken", returns=Token)
-async def create_token(exchange: Exchange) -> ASGIApp:
+@post("/v1/tasks/{task_id:str}/token", operation_id="createTaskToken", status_code=200)
+async def create_token(request: ApiRequest, task: TheTask) -> Token:
     """Make a short-lived token that opens this task's events, as `?token=`, and nothing else."""
-    task = await exchange.task()
-    return json_reply(Token(*exchange.runtime.keys.token(exchange.api_key, task.task_id)))
+    return Token(*request.runtime.keys.token(request.api_key, task.task_id))
+
+
+routes = [create_token]

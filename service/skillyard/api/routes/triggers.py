@@ -3,24 +3,22 @@
 from functools import partial
 from typing import Annotated
 
-from litestar.types import ASGIApp
-from msgspec import Meta, Struct
+from litestar import delete, get, post
+from litestar.handlers import BaseRouteHandler
+from litestar.params import FromPath, JSONBody, QueryParameter
+from msgspec import Struct
 
 from skillyard.api.bodies import parse_json
-from skillyard.api.replies import bytes_reply, json_reply
-from skillyard.api.routing import Exchange, Routes
+from skillyard.api.guards import Connection, caller_of
+from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime
 from skillyard.webhooks.mapping import NewTrigger, Trigger
 from skillyard.webhooks.triggers import DELIVERY_PATH, CreatedTrigger, Receipt, require_whole_tenant
 
-routes = Routes()
+TRIGGER = "/v1/triggers/{trigger_id:str}"
 
 
 class TriggerList(Struct):
     triggers: list[Trigger]
-
-
-class DeleteTriggerQuery(Struct):
-    keep_hook: Annotated[bool, Meta(description="Do not ask GitHub to remove the hook.")] = False
 
 
 class Payload(Struct):
@@ -33,54 +31,58 @@ class WebhookSecret(Struct, forbid_unknown_fields=True):
     secret: str | None = None
 
 
-@routes.add("POST /v1/triggers", "createTrigger", body=NewTrigger, returns=CreatedTrigger, status=201, refusals=(403,))
-async def create_trigger(exchange: Exchange) -> ASGIApp:
+@post("/v1/triggers", operation_id="createTrigger", status_code=201)
+async def create_trigger(runtime: TheRuntime, caller: TheCaller, data: JSONBody[NewTrigger]) -> CreatedTrigger:
     """Make a trigger, whose tasks get this key's grants. With `repository`, its hook is registered at GitHub."""
-    return json_reply(await exchange.runtime.triggers.create(exchange.caller, await exchange.body(NewTrigger)), 201)
+    return await runtime.triggers.create(caller, data)
 
 
-@routes.add("GET /v1/triggers", "listTriggers", returns=TriggerList)
-async def list_triggers(exchange: Exchange) -> ASGIApp:
+@get("/v1/triggers", operation_id="listTriggers")
+async def list_triggers(runtime: TheRuntime, caller: TheCaller) -> TriggerList:
     """List the tenant's triggers, oldest first."""
-    return json_reply(TriggerList(await exchange.runtime.triggers.list(exchange.caller)))
+    return TriggerList(await runtime.triggers.list(caller))
 
 
-@routes.add("GET /v1/triggers/{trigger_id}", "getTrigger", returns=Trigger)
-async def get_trigger(exchange: Exchange) -> ASGIApp:
+@get(TRIGGER, operation_id="getTrigger")
+async def get_trigger(runtime: TheRuntime, caller: TheCaller, trigger_id: FromPath[str]) -> Trigger:
     """Get one trigger."""
-    return json_reply(await exchange.runtime.triggers.get(exchange.caller, exchange.path["trigger_id"]))
+    return await runtime.triggers.get(caller, trigger_id)
 
 
-@routes.add(
-    "DELETE /v1/triggers/{trigger_id}",
-    "deleteTrigger",
-    query=DeleteTriggerQuery,
-    returns=None,
-    status=204,
-    refusals=(403,),
-)
-async def delete_trigger(exchange: Exchange) -> ASGIApp:
+@delete(TRIGGER, operation_id="deleteTrigger")
+async def delete_trigger(
+    runtime: TheRuntime,
+    caller: TheCaller,
+    trigger_id: FromPath[str],
+    keep_hook: Annotated[bool, QueryParameter(description="Do not ask GitHub to remove the hook.")] = False,
+) -> None:
     """Delete a trigger, and the hook that it registered at GitHub."""
-    keep_hook = exchange.query(DeleteTriggerQuery).keep_hook
-    await exchange.runtime.triggers.delete(exchange.caller, exchange.path["trigger_id"], keep_hook)
-    return bytes_reply(b"", 204)
+    await runtime.triggers.delete(caller, trigger_id, keep_hook)
 
 
-@routes.add(
-    f"POST {DELIVERY_PATH}", "deliver", body=Payload, returns=Receipt, status=202, refusals=(403,), access="public"
+@post(
+    DELIVERY_PATH.format(trigger_id="{trigger_id:str}"),
+    operation_id="deliver",
+    status_code=202,
+    public=True,
+    body=Payload,
 )
-async def deliver(exchange: Exchange) -> ASGIApp:
+async def deliver(request: ApiRequest, runtime: TheRuntime, trigger_id: FromPath[str]) -> Receipt:
     """Deliver an event to a trigger. Its signature stands in for a key, and a repeat starts nothing more."""
-    limits, headers = exchange.services.limits, exchange.headers
-    body = b"".join([chunk async for chunk in exchange.chunks(limits.body_bytes, "The body")])
-    parse = partial(parse_json, content_type=headers.get("content-type", ""), limits=limits)
-    return json_reply(await exchange.runtime.triggers.receive(exchange.path["trigger_id"], headers, body, parse), 202)
+    headers = request.header_values
+    parse = partial(parse_json, content_type=headers.get("content-type", ""), limits=runtime.settings.limits)
+    return await runtime.triggers.receive(trigger_id, headers, await request.content(), parse)
 
 
-@routes.add("POST /v1/webhook-secret", "setWebhookSecret", body=WebhookSecret, returns=WebhookSecret, refusals=(403,))
-async def set_webhook_secret(exchange: Exchange) -> ASGIApp:
+async def may_change_secret(connection: Connection, _: BaseRouteHandler) -> None:
+    require_whole_tenant(caller_of(connection), "change the tenant's webhook secret")
+
+
+@post("/v1/webhook-secret", operation_id="setWebhookSecret", status_code=200, guards=[may_change_secret])
+async def set_webhook_secret(runtime: TheRuntime, caller: TheCaller, data: JSONBody[WebhookSecret]) -> WebhookSecret:
     """Set or rotate the secret that signs the tenant's notices. With no body a new one is made, and shown once."""
-    require_whole_tenant(exchange.caller, "change the tenant's webhook secret")
-    given = (await exchange.body(WebhookSecret)).secret
-    secret = await exchange.runtime.outbox.set_secret(exchange.caller.tenant, given)
-    return json_reply(WebhookSecret(secret if given is None else None))
+    secret = await runtime.outbox.set_secret(caller.tenant, data.secret)
+    return WebhookSecret(secret if data.secret is None else None)
+
+
+routes = [create_trigger, list_triggers, get_trigger, delete_trigger, deliver, set_webhook_secret]
