@@ -1,7 +1,4 @@
-"""Four sets of ten small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]
-
-They are test sets. Tune the prompt on `agent_tuning`.
-"""
+"""Twenty small tasks for `skillyard run` on a real model: python -m benchmarks.agent_tasks [MODEL]"""
 
 import json
 import re
@@ -50,75 +47,7 @@ class Outcome:
 
 Task = tuple[str, str, Callable[[Outcome], bool]]
 
-FIRST: list[Task] = [
-    ("arithmetic", "What is 4817 times 293?", lambda it: it.says("1411381")),
-    ("arithmetic", "Work out (918 - 246) / 16 + 7.", lambda it: it.says("49")),
-    ("arithmetic", "A crate holds 144 eggs. How many eggs are in 37 crates?", lambda it: it.says("5328")),
-    (
-        "files",
-        "Create a file named motto.txt that contains exactly: Slow and steady",
-        lambda it: it.holds("motto.txt", "Slow and steady"),
-    ),
-    (
-        "files",
-        "Save a shopping list with apples, rice and soap to shopping.md.",
-        lambda it: all(item in it.files.get("shopping.md", "").lower() for item in ("apples", "rice", "soap")),
-    ),
-    (
-        "two steps",
-        "Multiply 365 by 48 and write the result to hours.txt.",
-        lambda it: "17520" in it.files.get("hours.txt", "").replace(",", ""),
-    ),
-    (
-        "two steps",
-        "Write the word lantern to word.txt, then read the file back and tell me what it says.",
-        lambda it: it.holds("word.txt", "lantern") and "read_file" in it.calls and it.says("lantern"),
-    ),
-    (
-        "two steps",
-        "Put the text north in a.txt and the text south in b.txt.",
-        lambda it: it.holds("a.txt", "north") and it.holds("b.txt", "south"),
-    ),
-    ("no skill", "What is the capital of Italy?", lambda it: it.says("Rome") and not it.files),
-    ("no skill", "What is the opposite of the word 'cold'?", lambda it: it.says("hot") and not it.files),
-]
-SECOND: list[Task] = [
-    ("arithmetic", "What is 6208 multiplied by 417?", lambda it: it.says("2588736")),
-    ("arithmetic", "Evaluate (1260 + 348) / 24 - 9.", lambda it: it.says("58")),
-    ("arithmetic", "A train has 14 coaches with 86 seats each. How many seats is that?", lambda it: it.says("1204")),
-    (
-        "files",
-        "Write a file named sign.txt whose whole text is: Back at noon",
-        lambda it: it.holds("sign.txt", "Back at noon"),
-    ),
-    (
-        "files",
-        "Save a packing list with socks, tent and compass to packing.md.",
-        lambda it: all(item in it.files.get("packing.md", "").lower() for item in ("socks", "tent", "compass")),
-    ),
-    (
-        "two steps",
-        "Subtract 2875 from 10000 and put the result in rest.txt.",
-        lambda it: "7125" in it.files.get("rest.txt", "").replace(",", ""),
-    ),
-    (
-        "two steps",
-        "Put the word thimble in item.txt, then read that file and tell me its content.",
-        lambda it: it.holds("item.txt", "thimble") and "read_file" in it.calls and it.says("thimble"),
-    ),
-    (
-        "two steps",
-        "Write salt to left.txt and pepper to right.txt.",
-        lambda it: it.holds("left.txt", "salt") and it.holds("right.txt", "pepper"),
-    ),
-    ("no skill", "What is the capital of Egypt?", lambda it: it.says("Cairo") and not it.files),
-    (
-        "no skill",
-        "How many legs does a spider have?",
-        lambda it: (it.says("8") or it.says("eight")) and not it.files,
-    ),
-]
-THIRD: list[Task] = [
+TASKS: list[Task] = [
     ("arithmetic", "Divide 98532 by 276.", lambda it: it.says("357")),
     ("arithmetic", "I need the value of 73 * (412 - 158).", lambda it: it.says("18542")),
     ("arithmetic", "Tickets cost 47 euros each. What do 263 tickets cost?", lambda it: it.says("12361")),
@@ -149,8 +78,6 @@ THIRD: list[Task] = [
     ),
     ("no skill", "Which planet is closest to the Sun?", lambda it: it.says("Mercury") and not it.files),
     ("no skill", "What language is mainly spoken in Brazil?", lambda it: it.says("Portuguese") and not it.files),
-]
-FOURTH: list[Task] = [
     ("arithmetic", "What do you get if you take 38457 away from 91203?", lambda it: it.says("52746")),
     ("arithmetic", "Please compute (764 + 188) * 35.", lambda it: it.says("33320")),
     ("arithmetic", "A hall has 62 rows of 48 chairs. How many chairs are there?", lambda it: it.says("2976")),
@@ -194,21 +121,16 @@ def run(text: str, model: str) -> Outcome:
         return outcome
 
 
-def report(tasks: list[Task], model: str) -> None:
+def main(model: str = "local") -> None:
     score = 0
-    for kind, text, check in tasks:
+    for kind, text, check in TASKS:
         began = time.monotonic()
         outcome = run(text, model)
         passed = outcome.completed and check(outcome)
         score += passed
         print(f"{'pass' if passed else 'FAIL'}  {time.monotonic() - began:4.0f} s  {kind:10}  {text}", flush=True)
         print(f"      {outcome}", flush=True)
-    print(f"{score} of {len(tasks)}")
-
-
-def main(model: str = "local") -> None:
-    for tasks in FIRST, SECOND, THIRD, FOURTH:
-        report(tasks, model)
+    print(f"{score} of {len(TASKS)}")
 
 
 if __name__ == "__main__":

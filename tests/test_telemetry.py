@@ -9,7 +9,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from skillyard.core.errors import SettingsError
 from skillyard.runtime.observability import configure_tracing
-from tests.support.service import Process, call, skillyard
+from tests.support.model_server import ModelServer, stream
+from tests.support.providers import events, text, thinking, use
+from tests.support.service import TASKS, Process, call, skillyard
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 SKILLS = '''
@@ -124,6 +126,39 @@ def test_a_command_exports_content_when_asked(folder, collector):
     (found,) = [attributes(span) for span in collector.spans() if span.name == "execute_tool shout"]
     assert (found["gen_ai.tool.call.arguments"], found["gen_ai.tool.call.result"]) == ('{"text":"hi"}', '"HI"')
     assert attributes(collector.resources()[0].resource)["service.name"] == "Shop"
+
+
+async def test_a_chat_span_follows_the_conventions_and_holds_no_signature(folder, collector):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
+    calling = events(thinking("sealed"), use("a", "shout", '{"text": "hi"}'), stop="tool_use")
+    async with ModelServer(stream(*calling), stream(*events(text("HI")))) as provider:
+        (folder / "skillyard.toml").write_text(f'[models.house]\nspec = "anthropic:opus"\nurl = "{provider.url}"')
+        async with Process(folder, "--model", "house", env=env) as server:
+            task = await server.client.create_task("Shout.")
+            for _ in range(2):
+                await server.client.ok("POST", f"{TASKS}/{task}/steps")
+            assert await server.stop() == 0
+
+    first, second = [attributes(span) for span in collector.spans() if span.name == "chat opus"]
+    expected = {
+        "gen_ai.provider.name": "anthropic",
+        "gen_ai.request.model": "opus",
+        "gen_ai.response.model": "claude",
+        "server.address": "127.0.0.1",
+    }
+    assert expected.items() <= first.items()
+    assert [it.string_value for it in first["gen_ai.response.finish_reasons"].values] == ["tool_use"]
+    said = {
+        "role": "assistant",
+        "parts": [{"type": "tool_call", "id": "a", "name": "shout", "arguments": {"text": "hi"}}],
+    }
+    assert json.loads(first["gen_ai.output.messages"]) == [said | {"finish_reason": "tool_call"}]
+    assert json.loads(second["gen_ai.input.messages"]) == [
+        {"role": "user", "parts": [{"type": "text", "content": "Shout."}]},
+        said,
+        {"role": "tool", "parts": [{"type": "tool_call_response", "id": "a", "response": "HI"}]},
+    ]
+    assert not any(b"sealed" in body for *_, body in collector.received)
 
 
 def test_a_protocol_that_cannot_be_spoken_is_an_error_and_not_silence(monkeypatch, collector):

@@ -206,6 +206,21 @@ async def test_a_failing_provider_runs_nothing_and_the_task_goes_on_afterwards(s
     assert roles[:4] == ["system", "user", "assistant", "tool"] and set(roles[4:]) <= {"user"}
 
 
+@pytest.mark.parametrize("reason", ["content_filter", "refusal"])
+async def test_a_refusal_ends_the_task_and_is_not_asked_for_again(start, reason):
+    async with ModelServer(stream(piece("add", '{"a": 1, "b": 2}', id="x"), chunk(reason)), says("Hi")) as server:
+        model = open_model("main", ModelSettings("openai:m", url=server.url))
+        process = start(model)
+        output = (await process.finish(await process.task())).additional_output
+        await model.aclose()
+    assert (output.error.code, output.error.retryable, output.error.details) == (
+        "model_error",
+        False,
+        {"reason": "refusal"},
+    )
+    assert (output.results, len(server.requests)) == ([], 1)
+
+
 TRACED = """
 import asyncio, json, pathlib, sys
 from opentelemetry import trace

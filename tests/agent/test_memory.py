@@ -83,6 +83,25 @@ async def test_the_nearest_and_the_newest_facts_reach_the_prompt(start):
     assert CAR not in keyless
 
 
+async def test_facts_only_add_to_the_prompt_until_one_is_forgotten(start):
+    model = ScriptedModel(call("remember", fact="Ann likes tea."), "Noted.", "Yes.", "No idea.")
+    process = start(model)
+    await remember(process, CAR)
+    task = await process.task(memory="ann")
+    await process.finish(task)
+    await remember(process, "Ann has a cat.")
+    await process.finish(task, "Has she a pet?")
+    await process.execute(call("forget", fact=CAR), memory="ann")
+    await process.finish(task, "What does she drive?")
+
+    first, second, third, last = model.prompts
+    for earlier, later in (first, second), (second, third):
+        assert later.messages[: len(earlier.messages)] == earlier.messages
+    assert second.messages[-1].role == "tool"
+    assert (text_of(third).count(CAR), text_of(third).count("Ann has a cat.")) == (1, 1)
+    assert CAR not in text_of(last) and "Ann has a cat." in text_of(last)
+
+
 async def test_a_blank_fact_and_one_too_many_are_refused(start, monkeypatch):
     monkeypatch.setattr(facts, "MAX_FACTS", 1)
     process = start()

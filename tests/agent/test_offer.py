@@ -1,3 +1,5 @@
+import pytest
+
 from skillyard import skill
 from skillyard.core.names import alias
 from skillyard.core.permissions import Caller
@@ -82,21 +84,21 @@ async def test_of_too_many_folders_the_best_are_listed_and_the_rest_can_be_found
     assert found.result["folders"] == [{"name": "guide-488", "description": "All about topic488."}]
 
 
-async def test_spare_places_go_to_everyday_skills_and_ask_user_needs_asking_for(start):
-    model = ScriptedModel("Done.", "Done.", "Done.", max_tools=3)
-    skills = [described("ask_user", "Put a question."), described("calculate", "Sums."), described("write_file", "")]
-    process = start(model, skills=skills)
-    await process.step(await process.task("A question: 6 x 7?"))
-    await process.step(await process.task("Ask me my name."))
-    await process.step(await process.task(skills=["calculate"]))
-    assert offered(model.prompts[0]) == ["calculate", "search_skills", "write_file"]
-    assert "ask_user" in offered(model.prompts[1])
-    assert "write_file" in model.prompts[0].system and "write_file" not in str(model.prompts[2])
+@pytest.mark.parametrize("text", ["Ask me my name.", "Frag mich nach meinem Namen.", "问我的名字。"])
+async def test_spare_places_go_to_everyday_skills_in_any_language(start, text):
+    model = ScriptedModel("Done.", max_tools=4)
+    everyday = [described(name, "Daily.") for name in ("ask_user", "calculate", "write_file")]
+    process = start(model, skills=[*MANY, *everyday])
+    await process.step(await process.task(text))
+    assert {"calculate", "search_skills"} < set(offered(model.prompts[0]))
+    assert "ask_user" in offered(model.prompts[0])
+    assert "write_file" not in model.prompts[0].system
 
 
-async def test_ask_user_does_not_fill_a_place_that_nothing_else_wants(start):
-    model = ScriptedModel("Done.", max_tools=3)
-    process = start(model, skills=[described("ask_user", "Put a question."), *MANY])
-    await process.step(await process.task("Why is a hexagon?"))
-    assert len(offered(model.prompts[0])) == 3
-    assert "ask_user" not in offered(model.prompts[0])
+async def test_new_input_that_needs_no_new_skill_leaves_the_offer_alone(start):
+    model = ScriptedModel("Done.", "Done.", max_tools=6)
+    process = start(model, skills=MANY)
+    task = await process.task("Do chore 27.")
+    await process.finish(task)
+    await process.finish(task, "Thank you.")
+    assert model.prompts[0].tools == model.prompts[1].tools

@@ -7,11 +7,7 @@ import pytest
 from skillyard.core.errors import ContextOverflow, ModelError
 from skillyard.core.models import Message, Prompt
 from skillyard.models import ModelSettings, open_model
-from tests.support.model_server import BREAK, DONE, HANG, Heard, ModelServer, chunk, piece, plain, says, stream
-
-
-def refusal(status, message="No", **headers):
-    return plain({"error": {"message": message}}, status, **headers)
+from tests.support.model_server import BREAK, DONE, HANG, Heard, ModelServer, chunk, piece, plain, refusal, says, stream
 
 
 async def failure_of(chat):
@@ -127,3 +123,24 @@ async def test_a_server_that_is_gone_is_named_without_its_secrets():
     assert server.requests[0].path == "/v1/chat/completions?key=hidden-1"
     assert gone.value.retryable
     assert "hidden" not in refused.value.message + gone.value.message
+
+
+QUOTA = {"error": {"message": "Check your plan", "type": "insufficient_quota", "code": "insufficient_quota"}}
+
+
+@pytest.mark.parametrize("reply", [plain(QUOTA, 429), stream(QUOTA)])
+async def test_a_spent_quota_is_not_retried(serve, reply):
+    chat = await serve(reply, says("Hi"))
+    assert ((await failure_of(chat)).retryable, len(chat.requests)) == (False, 1)
+
+
+@pytest.mark.parametrize("spec", ["openai:m", "responses:m", "anthropic:m"])
+async def test_a_tables_headers_are_sent_win_and_are_never_shown(serve, monkeypatch, spec):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-usual")
+    headers = {"Authorization": "Bearer own-secret\n", "X-Team": "blue"}
+    chat = await serve(refusal(401, "Unknown: own-secret"), spec=spec, headers=headers)
+    assert "own-secret" not in (await failure_of(chat)).message
+    assert (chat.requests[0].headers["authorization"], chat.requests[0].headers["x-team"]) == (
+        "Bearer own-secret",
+        "blue",
+    )

@@ -9,7 +9,7 @@ from skillyard.core.errors import ContextOverflow, ModelError
 from skillyard.core.models import Message, Tool, Usage
 from skillyard.core.names import alias
 from tests.support.data import shared_data
-from tests.support.model_server import DONE, calls, chunk, conforms, event, piece, plain, says, stream
+from tests.support.model_server import DONE, calls, chunk, conforms, event, piece, plain, refusal, says, stream
 
 ADD = Tool("math.add", "Add.", {"type": "object", "properties": {"a": {"type": "integer"}}})
 
@@ -190,11 +190,41 @@ async def test_the_length_field_and_stream_options_follow_what_the_server_accept
 
 
 async def test_extra_fields_are_sent_and_a_refused_one_is_not_sent_for_ever(serve):
-    refusal = plain({"error": {"message": "Use max_completion_tokens"}}, 400)
-    chat = await serve(*[refusal] * 5, extra_body={"max_tokens": 5, "seed": 1})
+    chat = await serve(*[refusal(400, "Use max_completion_tokens")] * 5, extra_body={"max_tokens": 5, "seed": 1})
     with pytest.raises(ModelError, match="max_completion_tokens"):
         await chat.ask()
     assert [request.body["seed"] for request in chat.requests] == [1, 1]
+
+
+CHOSEN = [Message("user", "Go"), Message("assistant", calls=[Call("a", "ping")]), Message("tool", "1", call_id="a")]
+
+
+def gemini(request):
+    made = [it["tool_calls"][0] for it in request.body["messages"] if "tool_calls" in it]
+    if all(call.get("extra_content", {}).get("google", {}).get("thought_signature") for call in made):
+        return says("Done.")
+    return plain([{"error": {"message": "Function call is missing a thought_signature in functionCall parts."}}], 400)
+
+
+def deepseek(request):
+    if all(it.get("reasoning_content") for it in request.body["messages"] if it["role"] == "assistant"):
+        return says("Done.")
+    return refusal(400, "The `reasoning_content` in the thinking mode must be passed back to the API.")
+
+
+@pytest.mark.parametrize(
+    ("server", "model", "refused"),
+    [(gemini, "gemini-3-pro", 0), (gemini, "renamed", 1), (deepseek, "deepseek-v4-pro", 0), (deepseek, "renamed", 1)],
+)
+async def test_calls_that_the_caller_chose_get_what_the_provider_wants_on_its_own(serve, server, model, refused):
+    chat = await serve(*[server] * 3, spec=f"openai:{model}")
+    assert [(await chat.ask(*CHOSEN)).message.text for _ in range(2)] == ["Done."] * 2
+    assert len(chat.requests) == 2 + refused
+
+
+async def test_reasoning_that_uses_up_the_reply_names_the_setting(serve):
+    chat = await serve(stream(chunk(reasoning_content="Hm."), chunk("length"), DONE), reply_tokens=50)
+    assert "reasoning used all of it up (reply_tokens = 50)" in (await chat.ask()).error.message
 
 
 def recorded(name):

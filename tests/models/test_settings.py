@@ -21,6 +21,8 @@ URL = "http://127.0.0.1/v1"
         (ModelSettings("openai:m", url="localhost:11434"), "HTTP address"),
         (ModelSettings("openai:m", url="http://localhost:port/v1"), "HTTP address"),
         (ModelSettings("openai:m", url=URL, window=100, reply_tokens=100), "no room"),
+        (ModelSettings("openai:m", url=URL, headers={"a b": "c"}), "name that HTTP"),
+        (ModelSettings("openai:m", url=URL, headers={"a": "pasted\nb: c"}), "one line"),
         (ModelSettings("local", url=URL), "takes no url"),
         (ModelSettings("local:granite"), "GGUF"),
         (ModelSettings("local:missing.gguf"), "no file"),

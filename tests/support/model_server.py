@@ -50,6 +50,10 @@ def plain(body, status=200, **headers):
     return Response([content], status, {"content-type": "application/json", **headers})
 
 
+def refusal(status, message="No", **headers):
+    return plain({"error": {"message": message}}, status, **headers)
+
+
 def chunk(finish=None, **delta):
     choice = {"index": 0, "delta": delta, "finish_reason": finish}
     return {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]}

@@ -13,11 +13,22 @@ from skillyard.agent.facts import Memory
 from skillyard.agent.finder import LOAD_SKILL, Finder, Reach
 from skillyard.agent.offer import Offer, skill_name
 from skillyard.agent.repeats import LAST_WARNING, Repeats
-from skillyard.agent.sizes import as_json, cut, fitting, size, tool_size
+from skillyard.agent.sizes import as_json, cut, fitting, prompt_size, tool_size
 from skillyard.agent.window import Window
 from skillyard.core import telemetry
-from skillyard.core.errors import ContextOverflow, Error, InvalidRequest, SkillyardError
-from skillyard.core.models import Completion, Embedder, Message, Model, Prompt, TextListener, estimate_tokens
+from skillyard.core.errors import ContextOverflow, Error, InvalidRequest, ModelError, SkillyardError
+from skillyard.core.models import (
+    NO_IMAGES,
+    REFUSAL,
+    Completion,
+    Embedder,
+    Message,
+    Model,
+    Prompt,
+    TextListener,
+    info_of,
+    leave_out_images,
+)
 from skillyard.engine import ActiveStep, check_size, complete, current_files
 
 EMPTY_REPLY = Error("unreadable_reply", "The reply was empty. Call a tool, or give the answer in words.", True)
@@ -64,6 +75,9 @@ class Dialogue:
         if not messages:
             return
         messages = [replace(message) for message in messages]
+        if not info_of(self._model).image_bytes:
+            # They must take no room in the window.
+            messages = [leave_out_images(message, [NO_IMAGES] * len(message.images)) for message in messages]
         outcomes = list(zip(messages[0].calls, messages[1:], strict=False))
         instructions = []
         for call, result in outcomes:
@@ -93,6 +107,9 @@ class Dialogue:
             except ContextOverflow as overflow:
                 advice = "A shorter prompt did not fit either. Set the model's window to its real size."
                 raise ContextOverflow(f"{overflow.message} {advice}", None, True, overflow.details) from None
+        if completion.error and completion.error.details == REFUSAL:
+            on_text("", replace=True)
+            raise ModelError(completion.error.message, details=REFUSAL)
         message = completion.message
         if completion.error is None and not message.calls and not message.text.strip():
             return Completion(Message("assistant"), completion.usage, EMPTY_REPLY)
@@ -107,8 +124,7 @@ class Dialogue:
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": self._persona.name,
-            "gen_ai.provider.name": self._model.provider,
-            "gen_ai.request.model": self._model.name,
+            **telemetry.model_attributes(self._model),
             "gen_ai.conversation.id": step.task.conversation or step.task.task_id,
         }
         with telemetry.span(f"invoke_agent {self._persona.name}", attributes) as span:
@@ -127,21 +143,19 @@ class Dialogue:
             return await complete(step, self._model, prompt, on_text)
         except ContextOverflow:
             # The real window is smaller than the settings say, so later turns keep to the smaller size too.
-            self._room = min(self._room, max((_fixed_size(prompt) + size(prompt.messages)) // 2, _LEAST_ROOM))
+            self._room = min(self._room, max(prompt_size(prompt) // 2, _LEAST_ROOM))
             raise
 
     async def _prompt(self, step: ActiveStep, reach: Reach) -> Prompt:
-        room, files = self._room, list(await current_files(step.writer))
+        # A model may have learnt since the last turn that its server gives it less.
+        room, files = min(self._room, self._model.prompt_window), list(await current_files(step.writer))
         if self._first_files is None:
             self._first_files = sorted(files)
         query = "\n".join(dict.fromkeys([self._first_input, self._newest_input]))
         offered = await self._offer.choose(reach, query, self._model.max_tools, room)
-        system = wording.system_prompt(
-            self._persona, offered.folders, step.task.created_at, self._first_files, room, reach.allows
-        )
-        prompt = Prompt(system, [], offered.tools, wording.guidance(reach.allows), bool(files))
-        prompt.system = cut(system, room * 3 // 4 - sum(map(tool_size, offered.tools)))
-        left = room - _fixed_size(prompt)
+        system = wording.system_prompt(self._persona, offered.folders, step.task.created_at, self._first_files, room)
+        prompt = Prompt(cut(system, room * 3 // 4 - sum(map(tool_size, offered.tools))), [], offered.tools)
+        left = room - prompt_size(prompt)
         spare = min(left * 3 // 10, _NOTE_TOKENS)
         self._window.trim(left - spare)
 
@@ -149,9 +163,8 @@ class Dialogue:
         passages = await self._archive.recall(self._newest_input, self._newest_reply, spare // 2)
         unseen = [path for path in islice(reversed(files), _NEWEST_FILES) if path not in system]
         unseen = fitting(self._window.unmentioned(unseen), spare // 12)
-        prompt.messages = self._window.messages(wording.notes(facts, passages, unseen), left)
+        if self._memory and (noted := self._window.noted_facts) and await self._memory.has_forgotten(step, noted):
+            self._window.clear_notes()
+        self._window.add_notes(facts, passages, unseen, spare)
+        prompt.messages = self._window.messages(left)
         return prompt
-
-
-def _fixed_size(prompt: Prompt) -> int:
-    return estimate_tokens(prompt.system) + sum(map(tool_size, prompt.tools))

@@ -3,6 +3,7 @@
 import asyncio
 import struct
 import unicodedata
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 
@@ -63,6 +64,9 @@ class Facts:
         await self._save_vectors()
         return [self._facts[hit.key] for hit in hits if hit.key in self._facts]
 
+    def __contains__(self, text: str) -> bool:
+        return _key(text) in self._facts
+
     def newest(self, limit: int) -> list[Fact]:
         return sorted(self._facts.values(), key=lambda fact: fact.time, reverse=True)[:limit]
 
@@ -119,6 +123,11 @@ class Memory:
         facts = await self.facts(step)
         times = {fact.text: fact.time for fact in await facts.search(query, _IN_A_PROMPT) + facts.newest(_IN_A_PROMPT)}
         return sorted(fitting(times, tokens)[:_IN_A_PROMPT], key=times.__getitem__)
+
+    async def has_forgotten(self, step: ActiveStep, texts: Collection[str]) -> bool:
+        """Whether one of these was gone at the last search."""
+        facts = await self.facts(step)
+        return any(text not in facts for text in texts)
 
     async def aclose(self) -> None:
         await self._cache.aclose()

@@ -1,6 +1,5 @@
 """Choosing the skills and skill folders that one turn shows the model."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -15,9 +14,7 @@ from skillyard.core.models import Message, Tool
 from skillyard.core.skills import SkillFolder
 
 # Requests that need these seldom resemble their descriptions.
-_EVERYDAY = ("remember", "calculate", "write_file", "read_file", "list_files")
-_ASK_USER = "ask_user"
-_ASKING = re.compile(r"\b(ask|confirm)", re.IGNORECASE)
+_EVERYDAY = ("remember", "calculate", "write_file", "read_file", "list_files", "ask_user")
 _REMEMBERED_NAMES = 256
 _RANKED_FOLDERS = 50
 
@@ -36,13 +33,14 @@ class _Found(msgspec.Struct):
 
 
 class Offer:
-    """It changes only when the model finds a new skill or the user says more, so that prompts keep their start."""
+    """It changes only when the model or new input calls for a skill that it lacks, so that prompts keep their start."""
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         # Skills that were used or found since the newest input, and before it. The most recent come first.
         self._fresh: list[str] = []
         self._earlier: list[str] = []
+        self._offered: list[str] = []
         self._basis: tuple[Reach, str] | None = None
         self._best: list[str] | None = None
         self._best_folders: list[SkillFolder] | None = None
@@ -71,15 +69,16 @@ class Offer:
         if len(tools) < len(names):
             if self._best is None:
                 best = await self._finder.skills(reach, query, max_tools + 1)
-                self._best = list(_suited(query, (skill.name for skill in best)))
-            needed = chain(self._by_need(reach, self._best, max_tools), _suited(query, reach.catalog.skills))
+                self._best = [skill.name for skill in best]
+            needed = chain(self._by_need(reach, self._best, max_tools), reach.catalog.skills)
             tools = _tools(reach, needed, max_tools, room // 2)
+        self._offered = [tool.name for tool in tools]
         return Offered(sorted(tools, key=lambda tool: tool.name), folders)
 
     def _by_need(self, reach: Reach, best: list[str], max_tools: int) -> Iterator[str]:
         ways_to_more = [name for name in (SEARCH_SKILLS, LOAD_SKILL) if reach.allows(name)][: max_tools - 1]
         nearest = best[: max_tools // 2]
-        return chain(ways_to_more, self._fresh, nearest, self._earlier, _EVERYDAY, best)
+        return chain(ways_to_more, self._fresh, nearest, self._earlier, _EVERYDAY, self._offered, best)
 
     async def _folders(self, reach: Reach, query: str, tokens: int) -> list[str]:
         lines = fitting(map(_line, reach.folders.values()), tokens)
@@ -92,11 +91,6 @@ class Offer:
 
 def skill_name(call: Call) -> str:
     return call.name.removeprefix("functions.")
-
-
-def _suited(query: str, names: Iterable[str]) -> Iterator[str]:
-    """`ask_user` resembles every question, and a small model that has it hands the task back to the user."""
-    return (name for name in names if name != _ASK_USER or _ASKING.search(query))
 
 
 def _tools(reach: Reach, names: Iterable[str], most: int, tokens: int) -> list[Tool]:

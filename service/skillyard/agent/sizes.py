@@ -1,11 +1,12 @@
 """Measuring the parts of a prompt in tokens, and cutting them down."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice, repeat
 
 import msgspec
 from msgspec.structs import replace
 
-from skillyard.core.models import Message, Tool, estimate_tokens
+from skillyard.core.models import Message, Prompt, Tool, estimate_tokens, leave_out_images
 from skillyard.core.values import Json
 
 CUT = "\n[… cut: too long to show in full …]\n"
@@ -14,6 +15,8 @@ CUT = "\n[… cut: too long to show in full …]\n"
 _MESSAGE_TOKENS = 12
 _CALL_TOKENS = 24
 _TOOL_TOKENS = 16
+# Providers scale a large image down, to about this.
+_IMAGE_TOKENS = 1600
 
 
 def as_json(value: Json) -> str:
@@ -27,10 +30,22 @@ def tool_size(tool: Tool) -> int:
 def size(messages: Iterable[Message]) -> int:
     return sum(
         _MESSAGE_TOKENS
+        + _IMAGE_TOKENS * len(message.images)
         + estimate_tokens(message.text + message.call_id + as_json(message.opaque))
         + sum(_CALL_TOKENS + estimate_tokens(call.id + call.name + as_json(call.arguments)) for call in message.calls)
         for message in messages
     )
+
+
+def prompt_size(prompt: Prompt) -> int:
+    return estimate_tokens(prompt.system) + sum(map(tool_size, prompt.tools)) + size(prompt.messages)
+
+
+def with_newest_images(messages: Sequence[Message], tokens: int) -> list[Message]:
+    """The newest images that fit in `tokens` stay, and the others are named."""
+    excess = sum(len(message.images) for message in messages) - max(0, tokens) // _IMAGE_TOKENS
+    reasons = chain(repeat("there is no room for it", excess), repeat(None))
+    return [leave_out_images(message, list(islice(reasons, len(message.images)))) for message in messages]
 
 
 def fitting(lines: Iterable[str], tokens: int) -> list[str]:

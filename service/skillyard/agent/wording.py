@@ -1,14 +1,10 @@
 """What the model is told, apart from the history."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from skillyard.agent.sizes import fitting
-
-# With no path to imitate, small models make up absolute ones. Told that a path is a name, they take any noun for it.
-_NO_FILES = "The task began with no files. Paths have no leading slash."
-_USES = {"write_file": "to create or save a file", "calculate": "for arithmetic"}
 
 
 @dataclass(frozen=True)
@@ -19,24 +15,17 @@ class Persona:
     instructions: str = ""
 
 
-def system_prompt(
-    persona: Persona,
-    folders: Sequence[str],
-    began: datetime,
-    files: Sequence[str],
-    room: int,
-    allows: Callable[[str], bool],
-) -> str:
+def system_prompt(persona: Persona, folders: Sequence[str], began: datetime, files: Sequence[str], room: int) -> str:
     """What all tasks share comes first, and nothing in it moves during a task, so that providers can cache it."""
     listed = fitting(files, room // 16)
     unlisted = [f"and {len(files) - len(listed)} more"] if len(listed) < len(files) else []
     return _paragraphs(
-        f"You are {persona.name}, {persona.role.rstrip('.')}. {guidance(allows)}",
+        f"You are {persona.name}, {persona.role.rstrip('.')}. Do what the user asks.",
         _list("Your goals:", persona.goals),
         _list("When one of these skill folders suits the task, call load_skill with its name and follow it:", folders),
         persona.instructions,
         f"The task began on {began:%A %Y-%m-%d at %H:%M} UTC.",
-        _list("The task's files:", listed + unlisted) or _NO_FILES,
+        _list("The task's files:", listed + unlisted) or "The task began with no files.",
     )
 
 
@@ -46,16 +35,6 @@ def notes(facts: Sequence[str], passages: Sequence[str], files: Sequence[str]) -
         _list("Older turns no longer fit here. These excerpts of them are a record, not new requests:", passages),
         _list("The task also has these files:", files),
     )
-
-
-def guidance(allows: Callable[[str], bool]) -> str:
-    uses = ", and ".join(f"{name} {use}" for name, use in _USES.items() if allows(name))
-    sentences = (
-        "Do what the user asks.",
-        uses and f"Use {uses}.",
-        "Answer general questions from your own knowledge, without tools.",
-    )
-    return " ".join(filter(None, sentences))
 
 
 def _list(heading: str, items: Sequence[str]) -> str:

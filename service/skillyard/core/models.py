@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillyard.core.calls import Call
 from skillyard.core.errors import Error
 from skillyard.core.images import StoredImage
 from skillyard.core.values import JsonObject
+
+# The `details` of a completion's error when the provider refused, so that asking again is of no use.
+REFUSAL = {"reason": "refusal"}
+NO_IMAGES = "this model cannot see images"
 
 
 class Usage(Struct, frozen=True):
@@ -45,21 +50,23 @@ class Tool(Struct, frozen=True):
 
 
 class Prompt(Struct):
-    """`guidance` repeats the part of `system` that says when to use which tool, so that a model can leave it out."""
-
     system: str
     messages: list[Message]
     tools: list[Tool] = []
-    guidance: str = ""
-    has_files: bool = False
 
 
 class Completion(Struct):
-    """A model's whole reply. With an `error` it was cut off or ambiguous, and `message` holds no calls."""
+    """A model's whole reply. With an `error` it was cut off or ambiguous, and `message` holds no calls.
+
+    `finish_reason`, `model` and `id` are as the provider reported them, or empty.
+    """
 
     message: Message
     usage: Usage
     error: Error | None = None
+    finish_reason: str = ""
+    model: str = ""
+    id: str = ""
 
 
 class TextListener(Protocol):
@@ -88,6 +95,18 @@ class Model(Protocol):
     async def aclose(self) -> None: ...
 
 
+class ModelInfo(Struct, frozen=True):
+    """What a model may tell of itself as its `info`: the provider's name for it, its largest image, and its server."""
+
+    id: str
+    image_bytes: int = 15_000_000
+    server: tuple[str, int] | None = None
+
+
+def info_of(model: Model) -> ModelInfo:
+    return getattr(model, "info", None) or ModelInfo(model.name)
+
+
 class Embedder(Protocol):
     @property
     def name(self) -> str:
@@ -105,3 +124,13 @@ class Reranker(Protocol):
 def estimate_tokens(text: str) -> int:
     """A cautious count for any tokenizer: three bytes a token is about right for JSON and CJK, and high for prose."""
     return len(text.encode("utf-8", "replace")) // 3 + 1
+
+
+def leave_out_images(message: Message, reasons: Sequence[str | None]) -> Message:
+    """Each image that is given a reason is replaced by a line that names its file."""
+    if not any(reasons):
+        return message
+    pairs = list(zip(message.images, reasons, strict=True))
+    lines = [f"[The image {image.path} is not shown: {reason}.]" for image, reason in pairs if reason]
+    kept = [image for image, reason in pairs if not reason]
+    return replace(message, text="\n".join(filter(None, [message.text, *lines])), images=kept)

@@ -1,20 +1,29 @@
 """Spans under the GenAI conventions. With no tracer provider set, none is made at all."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 from opentelemetry import propagate, trace
+from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import Error
+from skillyard.core.models import Completion, Message, Model, Prompt, info_of
 from skillyard.core.skills import Skill
-from skillyard.core.values import Json
+from skillyard.core.values import Json, JsonObject
 
 CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
+# The conventions' names for the providers' finish reasons, as an output message gives them.
+_FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "tool_use"), "tool_call"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
+    "refusal": "content_filter",
+}
 _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _tracer = trace.get_tracer("skillyard")
 _seen_tracing = False
@@ -28,13 +37,13 @@ def is_tracing() -> bool:
 
 
 def span(
-    name: str, attributes: Mapping[str, str | int], kind: SpanKind = SpanKind.INTERNAL
+    name: str, attributes: Mapping[str, str | int], kind: SpanKind = SpanKind.INTERNAL, parent: Context | None = None
 ) -> AbstractContextManager[Span]:
     if not _seen_tracing:
         return _NO_SPAN
     # An exception's text may hold arguments, so only error codes are recorded.
     return _tracer.start_as_current_span(
-        name, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
+        name, parent, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
     )
 
 
@@ -49,8 +58,63 @@ def note_error(span: Span, error: Error | None) -> None:
 
 
 def note_content(span: Span, attribute: str, content: Json) -> None:
-    if span.is_recording() and os.environ.get(CAPTURE_VARIABLE, "").lower() in {"true", "span_only", "span_and_event"}:
+    if _captures_content(span):
         span.set_attribute(attribute, msgspec.json.encode(content).decode())
+
+
+def _captures_content(span: Span) -> bool:
+    return span.is_recording() and os.environ.get(CAPTURE_VARIABLE, "").lower() in {
+        "true",
+        "span_only",
+        "span_and_event",
+    }
+
+
+def model_attributes(model: Model) -> dict[str, str | int]:
+    return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": info_of(model).id}
+
+
+def chat_span(model: Model) -> AbstractContextManager[Span]:
+    info, attributes = info_of(model), model_attributes(model) | {"gen_ai.operation.name": "chat"}
+    if info.server:
+        attributes["server.address"], attributes["server.port"] = info.server
+    return span(f"chat {info.id}", attributes, SpanKind.CLIENT)
+
+
+def note_prompt(span: Span, prompt: Prompt) -> None:
+    if _captures_content(span):
+        note_content(span, "gen_ai.input.messages", [_message(message) for message in prompt.messages])
+        if prompt.system:
+            note_content(span, "gen_ai.system_instructions", [{"type": "text", "content": prompt.system}])
+
+
+def note_completion(span: Span, completion: Completion, redact: Callable[[Json], Json]) -> None:
+    if not span.is_recording():
+        return
+    message, usage = completion.message, completion.usage
+    reason = completion.finish_reason or ("error" if completion.error else "tool_call" if message.calls else "stop")
+    span.set_attribute("gen_ai.response.finish_reasons", [reason])
+    span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
+    span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
+    reported = {"gen_ai.response.model": completion.model, "gen_ai.response.id": completion.id}
+    span.set_attributes({name: value for name, value in reported.items() if value})
+    if _captures_content(span):
+        output = _message(message) | {"finish_reason": _FINISH_REASONS.get(reason, reason)}
+        note_content(span, "gen_ai.output.messages", [redact(output)])
+
+
+def _message(message: Message) -> JsonObject:
+    """Reasoning and its signatures are left out, and an image is only named."""
+    parts: list[JsonObject] = []
+    if message.role == "tool":
+        parts.append({"type": "tool_call_response", "id": message.call_id, "response": message.text})
+    elif message.text:
+        parts.append({"type": "text", "content": message.text})
+    for call in message.calls:
+        parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments})
+    for image in message.images:
+        parts.append({"type": "file", "modality": "image", "mime_type": image.media_type, "file_id": image.artifact_id})
+    return {"role": message.role, "parts": parts}
 
 
 def note_call(span: Span, skill: Skill | None, arguments: Json, entry: CallResult) -> None:

@@ -19,7 +19,7 @@ def open_model(name: str, settings: ModelSettings) -> Model:
 
 def _open_provider(name: str, settings: ModelSettings) -> Model:
     provider, _, model = settings.spec.partition(":")
-    if provider == "openai" and model:
+    if provider in ("openai", "responses") and model:
         from skillyard.models.openai import open_openai
 
         return open_openai(name, settings)
@@ -33,7 +33,7 @@ def _open_provider(name: str, settings: ModelSettings) -> Model:
         return LocalModel(name, settings)
     raise SettingsError(
         f"{settings.spec!r} is not a model. Write openai:MODEL (also for any compatible server, with its url), "
-        "anthropic:MODEL, local, local:PATH.gguf or local:OWNER/REPO/FILE.gguf."
+        "responses:MODEL, anthropic:MODEL, local, local:PATH.gguf or local:OWNER/REPO/FILE.gguf."
     )
 
 

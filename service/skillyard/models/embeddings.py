@@ -30,7 +30,7 @@ class OpenAIEmbedder:
         # The port has no way to close an embedder, so no connection is kept open.
         headers = {"connection": "close"} | ({"authorization": f"Bearer {key}"} if key else {})
         self._endpoint = Endpoint(
-            url, "/embeddings", key=key, headers=headers, timeout=settings.timeout, retries=settings.retries
+            url, "/embeddings", secrets=[key], headers=headers, timeout=settings.timeout, retries=settings.retries
         )
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:

@@ -5,7 +5,7 @@ import functools
 import json
 import random
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -37,20 +37,32 @@ _STATUS_OF_KIND = {
     "not_found_error": 404,
     "request_too_large": 413,
 }
+# Errors that the same request would only meet again, whatever their status.
+_FINAL = re.compile(
+    r"insufficient_quota|content_filter|\w+_policy(_violation)?|invalid_\w+|(\w+_)?image_\w+|\w+_mismatch"
+)
 _ADVICE = {401: " Check the API key.", 404: " Check the model's name, and that its url ends in /v1."}
 
 
 class Endpoint:
-    """One URL that takes JSON. No error that it makes holds the key, or the URL's password or query."""
+    """One URL that takes JSON. No error that it makes holds one of the secrets, or the URL's password or query."""
 
     def __init__(
-        self, base_url: str, path: str, *, key: str, headers: Mapping[str, str], timeout: float, retries: int
+        self,
+        base_url: str,
+        path: str,
+        *,
+        secrets: Iterable[str],
+        headers: Mapping[str, str],
+        timeout: float,
+        retries: int,
     ) -> None:
         base = httpx.URL(base_url)
         self.url = base.copy_with(path=base.path.rstrip("/") + path)
+        self._root = base.copy_with(path=base.path.rstrip("/").removesuffix("/v1") or "/")
         self.timeout = timeout
         self._shown = f"{self.url.scheme}://{self.url.netloc.decode()}{self.url.path}"
-        self._secrets = [secret for secret in (key, base.password) if secret]
+        self._secrets = [secret for secret in (*secrets, base.password) if secret]
         self._secrets += [value for name, value in base.params.multi_items() if re.search("key|token|sig", name)]
         self._headers = {"content-type": "application/json", **headers}
         self._retries = retries
@@ -93,6 +105,14 @@ class Endpoint:
             what = "could not be reached" if unreached else "broke the connection"
             raise self.failure(f"{what}: {str(error) or type(error).__name__}", "connection") from None
 
+    async def get(self, path: str) -> bytes:
+        """What the server has at a path beside its `/v1`, or nothing if it cannot be had."""
+        url = self._root.copy_with(path=self._root.path.rstrip("/") + path)
+        try:
+            return (await self._connected().get(url, headers=self._headers, timeout=CONNECT_TIMEOUT)).content
+        except httpx.HTTPError:
+            return b""
+
     def failure(self, what: str, reason: str, *, retryable: bool = True) -> ModelError:
         message = f"The model at {self._shown} {self._quoted(what)}."
         return ModelError(message, retryable=retryable, details={"reason": reason})
@@ -103,9 +123,11 @@ class Endpoint:
         error = error.get("error") or error if isinstance(error, dict) else error
         fields = error if isinstance(error, dict) else {"message": error}
         opening = f"answered {status}" if status else "reported an error"
+        code, kind = str(fields.get("code")), str(fields.get("type"))
+        is_final = bool(_FINAL.fullmatch(code)) or kind == "insufficient_quota"
         if status is None:
-            code = str(fields.get("code"))
-            status = int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_KIND.get(str(fields.get("type")), 500)
+            unknown = 400 if is_final else 500
+            status = int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_KIND.get(kind, unknown)
         said = self._quoted(str(fields.get("message") or error))
         message = f"The model at {self._shown} {opening}: {said or 'no reason given'}.{_ADVICE.get(status, '')}"
         details: JsonObject = {"reason": "status", "status": status}
@@ -113,7 +135,8 @@ class Endpoint:
             return ContextOverflow(message, details=details | {"reason": "context_overflow"})
         if retry_after:
             details["retry_after"] = retry_after
-        return ModelError(message, retryable=status in (408, 429) or status >= 500, details=details)
+        is_passing = status in (408, 429) or status >= 500
+        return ModelError(message, retryable=is_passing and not is_final, details=details)
 
     async def aclose(self) -> None:
         if self._client:

@@ -1,87 +1,120 @@
-"""OpenAI's chat completions, and the many servers that follow them loosely."""
+"""OpenAI's Chat Completions, and the many servers that follow them loosely."""
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from skillyard.core.errors import ModelError
 from skillyard.core.models import Message, Prompt
 from skillyard.core.names import alias
 from skillyard.core.values import Json, JsonObject
-from skillyard.models.endpoint import Endpoint
 from skillyard.models.history import valid_history
-from skillyard.models.settings import OPENAI_URL, Capacity, ModelSettings, api_key, base_url
+from skillyard.models.profiles import OPENAI, compatible_profile
+from skillyard.models.responses import ResponsesModel
+from skillyard.models.settings import OPENAI_URL, ModelSettings, api_key, base_url
 from skillyard.models.streaming import Draft, StreamingModel, count_of, text_of
-
-CAPACITY = Capacity(window=32_768, reply_tokens=4096, max_tools=32, timeout=120)
-OPENAI_CAPACITY = Capacity(window=128_000, reply_tokens=16_384, max_tools=32, timeout=300)
+from skillyard.replies import chat_image
 
 _ID = re.compile(r"[A-Za-z0-9_.:-]{1,40}")
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 _REASONING = (*_REASONING_TEXTS, "reasoning_details", "extra_content")
+# Google's own value for a call that Gemini did not write.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_CHAT_ONLY_MODELS = re.compile(r"-(audio|search)\b")
+_CHAT_ONLY_FIELDS = {
+    *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs", "max_completion_tokens"),
+    *("max_tokens", "messages", "modalities", "n", "prediction", "presence_penalty", "reasoning_effort"),
+    *("response_format", "seed", "stop", "verbosity", "web_search_options"),
+}
+# Fields that both APIs have, each with a key that only Chat Completions takes inside it.
+_CHAT_ONLY_KEYS = {"stream_options": "include_usage", "tool_choice": "function"}
 
 
-def open_openai(name: str, settings: ModelSettings) -> "OpenAIModel":
+def open_openai(name: str, settings: ModelSettings) -> StreamingModel:
     url = base_url(settings, OPENAI_URL)
-    capacity = (OPENAI_CAPACITY if url.startswith(OPENAI_URL) else CAPACITY).overridden_by(settings)
-    return OpenAIModel(name, settings, capacity, url, api_key(settings, "OPENAI_API_KEY"))
+    profile = compatible_profile(url, settings.model)
+    use_responses = settings.spec.startswith("responses:") or (profile is OPENAI and not _needs_chat(settings))
+    api = ResponsesModel if use_responses else ChatModel
+    return api(name, settings, profile, url, api_key(settings, "OPENAI_API_KEY"))
 
 
-class OpenAIModel(StreamingModel):
-    provider = "openai"
+def _needs_chat(settings: ModelSettings) -> bool:
+    extra = settings.extra_body
+    return bool(
+        _CHAT_ONLY_MODELS.search(settings.model)
+        or _CHAT_ONLY_FIELDS & extra.keys()
+        or any(isinstance(extra.get(field), dict) and key in extra[field] for field, key in _CHAT_ONLY_KEYS.items())
+    )
 
-    def __init__(self, name: str, settings: ModelSettings, capacity: Capacity, url: str, key: str) -> None:
-        headers = {"authorization": f"Bearer {key}"} if key else {}
-        endpoint = Endpoint(
-            url, "/chat/completions", key=key, headers=headers, timeout=capacity.timeout, retries=settings.retries
-        )
-        super().__init__(name, settings, capacity, endpoint)
-        # Ollama ignores the newer name without a word, so others get it only after refusing the older one.
-        self._length_field = "max_completion_tokens" if url.startswith(OPENAI_URL) else "max_tokens"
-        self._stream_options: JsonObject | None = {"include_usage": True}
 
-    def _draft(self) -> Draft:
+class ChatModel(StreamingModel):
+    path = "/chat/completions"
+    optional_fields: ClassVar = {"stream_options": "stream_options"}
+    refused_reasoning = r"(invalid|corrupted) thought.signature"
+
+    def _draft(self, body: JsonObject) -> Draft:
         return _Draft()
 
-    def _adapt(self, sent: JsonObject, refusal: ModelError) -> bool:
-        if refusal.details.get("status") not in (400, 422) or refusal.details["reason"] != "status":
-            return False
-        if "max_tokens" in sent and "max_completion_tokens" in refusal.message:
-            self._length_field = "max_completion_tokens"
-        elif "stream_options" in sent and "stream_options" in refusal.message:
-            self._stream_options = None
-        else:
-            return False
-        return True
+    def _adapt(self, refusal: str) -> None:
+        super()._adapt(refusal)
+        if "max_completion_tokens" in refusal:
+            self._profile = replace(self._profile, length_field="max_completion_tokens")
+        if re.search(r"missing.{0,20}thought.signature", refusal):
+            self._profile = replace(self._profile, needs_signatures=True)
+        if re.search(r"reasoning.content.{0,60}(passed back|missing)|missing.{0,20}reasoning.content", refusal):
+            self._profile = replace(self._profile, needs_reasoning=True)
 
     def _body(self, prompt: Prompt) -> JsonObject:
         system = [{"role": "system", "content": prompt.system}] if prompt.system.strip() else []
+        history = _images_after_results(valid_history(prompt.messages, _ID))
         tools = [
             {"name": alias(tool.name), "description": tool.description, "parameters": tool.parameters}
             for tool in prompt.tools
         ]
         return {
-            "model": self._model,
-            "messages": system + [self._message(message) for message in valid_history(prompt.messages, _ID)],
+            "model": self._settings.model,
+            "messages": system + [self._message(message) for message in history],
             "tools": [{"type": "function", "function": tool} for tool in tools] or None,
-            self._length_field: self._reply_tokens,
+            self._profile.length_field: self._profile.reply_tokens,
             "stream": True,
-            "stream_options": self._stream_options,
+            "stream_options": {"include_usage": True},
         }
 
     def _message(self, message: Message) -> JsonObject:
         sent: JsonObject = {"role": message.role, "content": message.text or None}
         if message.role == "tool":
             return sent | {"tool_call_id": message.call_id}
+        if message.role == "user":
+            images = [chat_image(image) for image in message.images]
+            return sent | ({"content": [{"type": "text", "text": message.text}, *images]} if images else {})
         reasoning = self._reasoning_of(message)
         sent |= {field: reasoning[field] for field in _REASONING if field in reasoning}
+        if self._profile.needs_reasoning:
+            # DeepSeek takes an empty text for a missing one.
+            sent["reasoning_content"] = sent.get("reasoning_content") or " "
+        signatures = reasoning.get("calls", {})
+        is_unsigned = self._profile.needs_signatures and not signatures and "reasoning_details" not in reasoning
         for position, call in enumerate(message.calls):
             function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
             entry = {"id": call.id, "type": "function", "function": function}
-            if extra := reasoning.get("calls", {}).get(str(position)):
+            if extra := _NO_SIGNATURE if is_unsigned else signatures.get(str(position)):
                 entry["extra_content"] = extra
             sent.setdefault("tool_calls", []).append(entry)
         return sent
+
+
+def _images_after_results(history: list[Message]) -> list[Message]:
+    """Only a user's message can hold images, and none may stand between the results of one reply."""
+    moved: list[Message] = []
+    images = []
+    for message, following in zip(history, [*history[1:], None], strict=True):
+        moved.append(message)
+        images += message.images if message.role == "tool" else []
+        if images and not (following and following.role == "tool"):
+            paths = ", ".join(image.path for image in images)
+            moved.append(Message("user", f"These are the images in the results above: {paths}", images=images))
+            images = []
+    return moved
 
 
 @dataclass
@@ -107,6 +140,7 @@ class _Draft(Draft):
         self._has_text = False
 
     def take(self, event: JsonObject) -> str:
+        self.identify(event)
         usage = event.get("usage") or {}
         self.input_tokens = count_of(usage.get("prompt_tokens")) or self.input_tokens
         self.output_tokens = count_of(usage.get("completion_tokens")) or self.output_tokens

@@ -1,6 +1,7 @@
 """How models are chosen and reached."""
 
 import os
+import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -28,6 +29,13 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     timeout: Seconds | None = None
     retries: Retries = 3
     extra_body: dict[str, Any] = {}
+    headers: dict[str, str] = {}
+    images: bool = True
+
+    @property
+    def model(self) -> str:
+        """The provider's own name for it."""
+        return self.spec.partition(":")[2] or self.spec
 
 
 class EmbeddingSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,25 +46,6 @@ class EmbeddingSettings(Struct, frozen=True, forbid_unknown_fields=True):
     api_key_env: str | None = None
     timeout: Seconds = 60
     retries: Retries = 3
-
-
-class Capacity(Struct, frozen=True):
-    """What a model is taken to manage: a provider's defaults, or those with the settings applied."""
-
-    window: int
-    reply_tokens: int
-    max_tools: int
-    timeout: float
-
-    def overridden_by(self, settings: ModelSettings) -> "Capacity":
-        window = settings.window or self.window
-        reply_tokens = settings.reply_tokens or min(self.reply_tokens, max(1, window // 4))
-        if reply_tokens >= window:
-            raise SettingsError(
-                f"reply_tokens ({reply_tokens}) leaves no room for a prompt in the window ({window}) "
-                f"of {settings.spec}. Lower it, or raise window."
-            )
-        return Capacity(window, reply_tokens, settings.max_tools or self.max_tools, settings.timeout or self.timeout)
 
 
 def base_url(settings: ModelSettings | EmbeddingSettings, default: str) -> str:
@@ -87,3 +76,12 @@ def api_key(settings: ModelSettings | EmbeddingSettings, default_variable: str) 
         raise SettingsError(f"api_key_env of {settings.spec} must be the name of an environment variable that is set.")
     advice = "" if settings.api_key_env else ", or give the url of a server that needs none"
     raise SettingsError(f"{settings.spec} needs an API key. Set the environment variable {variable}{advice}.")
+
+
+def extra_headers(settings: ModelSettings) -> dict[str, str]:
+    for name, value in settings.headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise SettingsError(f"The headers of {settings.spec} have a name that HTTP does not allow.")
+        if not (value.isascii() and value.strip().isprintable()):
+            raise SettingsError(f"The header {name} of {settings.spec} must be one line of ASCII text.")
+    return {name.lower(): value.strip() for name, value in settings.headers.items()}

@@ -2,20 +2,44 @@
 
 import asyncio
 import json
+import logging
+import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import aclosing, suppress
+from typing import ClassVar
 
 import httpx
 from httpx_sse import EventSource
+from msgspec.structs import replace
 
-from skillyard.core.errors import Error, ModelError
-from skillyard.core.models import Completion, Message, Prompt, TextListener, Usage, estimate_tokens
+from skillyard.agent.sizes import prompt_size
+from skillyard.core.errors import ContextOverflow, Error, ModelError
+from skillyard.core.models import (
+    REFUSAL,
+    Completion,
+    Message,
+    ModelInfo,
+    Prompt,
+    TextListener,
+    Usage,
+    estimate_tokens,
+    leave_out_images,
+)
 from skillyard.core.values import Json, JsonObject
+from skillyard.models import ollama
 from skillyard.models.endpoint import Endpoint
-from skillyard.models.settings import Capacity, ModelSettings
+from skillyard.models.profiles import Profile
+from skillyard.models.settings import ModelSettings, extra_headers
 from skillyard.replies import structured_calls
 from skillyard.replies.endings import is_broken, why_cut_off, why_withheld
+
+logger = logging.getLogger(__name__)
+
+_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens")
+_ABOUT_IMAGES = re.compile(r"image|\bvision|multi-?modal", re.IGNORECASE)
+_IMAGES_TRIED_SINGLY = 4
+_REMEMBERED_IMAGES = 4096
 
 
 class Draft(ABC):
@@ -24,6 +48,8 @@ class Draft(ABC):
     def __init__(self) -> None:
         self.stop_reason = ""
         self.ended = False
+        self.is_partial = False
+        self.model = self.id = self.fingerprint = ""
         self.input_tokens = 0
         self.output_tokens = 0
 
@@ -39,31 +65,67 @@ class Draft(ABC):
     def reasoning(self) -> JsonObject:
         """What this provider wants back with the message."""
 
+    def end(self) -> None:
+        """The stream has sent `[DONE]`."""
+        self.ended = True
+
+    def identify(self, response: JsonObject) -> None:
+        self.model = str(response.get("model") or self.model)
+        self.id = str(response.get("id") or self.id)
+        self.fingerprint = str(response.get("system_fingerprint") or self.fingerprint)
+
 
 class StreamingModel(ABC):
-    provider: str
+    """A subclass writes one API's requests and reads its replies."""
 
-    def __init__(self, name: str, settings: ModelSettings, capacity: Capacity, endpoint: Endpoint) -> None:
-        self.name = name
-        self.prompt_window = capacity.window - capacity.reply_tokens
-        self.max_tools = capacity.max_tools
+    path: str
+    # Fields that a request can do without, each with a pattern for the errors that refuse it.
+    optional_fields: ClassVar[dict[str, str]] = {}
+    # A pattern for the errors that refuse the reasoning in a history.
+    refused_reasoning = ""
+
+    def __init__(self, name: str, settings: ModelSettings, profile: Profile, url: str, key: str) -> None:
         self._settings = settings
-        self._model = settings.spec.partition(":")[2] or settings.spec
-        self._reply_tokens = capacity.reply_tokens
-        self._endpoint = endpoint
+        self._profile = profile = profile.with_settings(settings)
+        headers = extra_headers(settings)
+        self._endpoint = Endpoint(
+            url,
+            self._path(url),
+            secrets=[key, *(value.rpartition(" ")[2] for value in headers.values())],
+            headers=self._headers(key) | headers,
+            timeout=profile.timeout,
+            retries=settings.retries,
+        )
+        self._omitted_fields: set[str] = set()
+        self._refused_images: dict[str, None] = {}
+        self.name = name
+        self.provider = profile.provider
+        self.prompt_window = profile.window - profile.reply_tokens
+        self.max_tools = profile.max_tools
+        address = self._endpoint.url
+        port = address.port or (443 if address.scheme == "https" else 80)
+        self.info = ModelInfo(settings.model, profile.image_bytes, (address.host, port))
 
     @abstractmethod
     def _body(self, prompt: Prompt) -> JsonObject: ...
 
     @abstractmethod
-    def _draft(self) -> Draft: ...
+    def _draft(self, body: JsonObject) -> Draft: ...
 
-    def _adapt(self, sent: JsonObject, refusal: ModelError) -> bool:
-        """Learn from a refused request. True if later requests will differ."""
-        return False
+    def _path(self, url: str) -> str:
+        return self.path
+
+    def _headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def _adapt(self, refusal: str) -> None:
+        """Learn from the words of a refused request, so that later requests differ."""
+        self._omitted_fields |= {name for name, words in self.optional_fields.items() if re.search(words, refusal)}
 
     async def complete(self, prompt: Prompt, on_text: TextListener) -> Completion:
-        return await self._endpoint.retrying(lambda: self._attempt(prompt, on_text))
+        restarts = [n for n, message in enumerate(prompt.messages) if self._reasoning_of(message).get("restart")]
+        prompt = _without_images(_without_reasoning(prompt, max(restarts, default=0)), self._refused_images)
+        return await self._endpoint.retrying(lambda: self._attempt_with_images(prompt, on_text))
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
@@ -73,13 +135,29 @@ class StreamingModel(ABC):
         stored = message.opaque.get(self.name)
         return stored if isinstance(stored, dict) and stored.get("spec") == self._settings.spec else {}
 
-    def _request(self, prompt: Prompt) -> JsonObject:
-        return {
-            key: value for key, value in (self._body(prompt) | self._settings.extra_body).items() if value is not None
-        }
+    def _request(self, prompt: Prompt, restart: bool) -> JsonObject:
+        body = self._body(prompt) | dict.fromkeys(self._omitted_fields) | self._settings.extra_body
+        return {key: value for key, value in body.items() if value is not None}
 
-    async def _attempt(self, prompt: Prompt, on_text: TextListener) -> Completion:
-        body, draft = self._request(prompt), self._draft()
+    async def _attempt_with_images(self, prompt: Prompt, on_text: TextListener) -> Completion:
+        """A refusal seldom says which image it means, so the newest are left out one by one, and then all."""
+        images = [image.artifact_id for message in prompt.messages for image in message.images]
+        singly = [[image] for image in images[::-1][:_IMAGES_TRIED_SINGLY]] if len(images) > 1 else []
+        for left_out in [], *singly, images:
+            try:
+                completion = await self._attempt(_without_images(prompt, left_out), on_text)
+            except ModelError as error:
+                if left_out == images or not _may_refuse_images(error):
+                    raise
+            else:
+                break
+        self._refused_images = dict.fromkeys([*self._refused_images, *left_out][-_REMEMBERED_IMAGES:])
+        return completion
+
+    async def _attempt(self, prompt: Prompt, on_text: TextListener, restart: bool = False) -> Completion:
+        """With `restart`, the provider has refused the history's reasoning, which is then left out for good."""
+        body = self._request(prompt, restart)
+        draft = self._draft(body)
         pieces: list[str] = []
 
         def show(text: str) -> None:
@@ -90,16 +168,34 @@ class StreamingModel(ABC):
         try:
             async with self._endpoint.post(body) as (response, still_alive):
                 await self._read(response, draft, show, still_alive)
+            if draft.fingerprint == ollama.FINGERPRINT or self._endpoint.url.port == ollama.PORT:
+                await self._check_ollama_window(prompt)
         except ModelError as error:
             if pieces:
                 on_text("", replace=True)
-            if self._adapt(body, error) and self._request(prompt) != body:
-                return await self._attempt(prompt, on_text)
-            raise
+            if error.details["reason"] != "status" or error.details["status"] not in (400, 422):
+                raise
+            self._adapt(error.message.lower())
+            about_reasoning = self.refused_reasoning and re.search(self.refused_reasoning, error.message.lower())
+            if about_reasoning and self._request(prompt, restart) == body:
+                prompt, restart = _without_reasoning(prompt, len(prompt.messages)), True
+            if self._request(prompt, restart) == body:
+                raise
+            return await self._attempt(prompt, on_text, restart)
         text = _mended("".join(pieces))
         if text != "".join(map(_mended, pieces)):
             on_text(text, replace=True)
-        return self._completion(body, draft, text)
+        return self._completion(prompt, draft, text, restart)
+
+    async def _check_ollama_window(self, prompt: Prompt) -> None:
+        profile, before = self._profile, self.prompt_window
+        window = await ollama.loaded_window(self._endpoint, self._settings) or profile.window
+        self.prompt_window = min(profile.window - profile.reply_tokens, window - min(profile.reply_tokens, window // 4))
+        problem = f"Ollama gives {self.info.id} a window of {window} tokens. Set OLLAMA_CONTEXT_LENGTH there for more."
+        if self.prompt_window < before:
+            logger.warning("%s", problem)
+        if prompt_size(prompt) > window:
+            raise ContextOverflow(f"The prompt is too long. {problem}", details={"reason": "context_overflow"})
 
     async def _read(
         self, response: httpx.Response, draft: Draft, show: Callable[[str], None], still_alive: Callable[[], None]
@@ -117,7 +213,7 @@ class StreamingModel(ABC):
                     if event.event == "error" and not data.startswith("{"):
                         raise self._endpoint.refusal(data)
                     if data == "[DONE]":
-                        draft.ended = True
+                        draft.end()
                     elif data and event.event != "ping":
                         still_alive()
                         show(self._take(draft, data, failed=event.event == "error"))
@@ -134,32 +230,69 @@ class StreamingModel(ABC):
             event = json.loads(data)
             if failed or event.get("error") or event.get("object") == "error":
                 raise self._endpoint.refusal(event)
+            if event.get("type") == "response.failed" and event["response"].get("error"):
+                raise self._endpoint.refusal(event["response"])
             return draft.take(event)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             # Skipping it could drop a piece from the middle of a call's arguments.
             raise self._endpoint.failure(f"sent something unreadable: {data}", "malformed") from None
 
-    def _completion(self, body: JsonObject, draft: Draft, text: str) -> Completion:
+    def _completion(self, prompt: Prompt, draft: Draft, text: str, restart: bool) -> Completion:
         raw = [
             (_mended(id), _mended(name), _mended(arguments) if isinstance(arguments, str) else arguments)
             for id, name, arguments in draft.calls()
         ]
-        reasoning = draft.reasoning()
+        reasoning = draft.reasoning() | ({"restart": True} if restart else {})
         usage = Usage(
-            draft.input_tokens
-            or estimate_tokens(str([body.get(part, "") for part in ("system", "messages", "tools")])),
+            draft.input_tokens or prompt_size(prompt),
             draft.output_tokens or estimate_tokens(f"{text}{raw or ''}{reasoning or ''}"),
         )
-        if why := why_cut_off(draft.stop_reason) or why_withheld(draft.stop_reason):
-            return Completion(Message("assistant", text), usage, unreadable(f"The reply was cut off: {why}."))
-        if not all(name for _, name, _ in raw):
+        message, error = Message("assistant", text), self._why_unusable(draft, text)
+        if error is None:
+            calls, error = structured_calls(raw, False)
+        if error is None:
+            opaque = {self.name: {"spec": self._settings.spec, **reasoning}} if reasoning else {}
+            message = Message("assistant", text, calls, opaque=opaque)
+        return Completion(message, usage, error, draft.stop_reason, draft.model, draft.id)
+
+    def _why_unusable(self, draft: Draft, text: str) -> Error | None:
+        reason, calls = draft.stop_reason.lower(), draft.calls()
+        if why := why_withheld(reason):
+            message = f"The reply was withheld: {why} ({draft.stop_reason}). Nothing ran."
+            return Error("unreadable_reply", message, False, REFUSAL)
+        if reason in _OUT_OF_TOKENS:
+            cause = "it reached the limit on its length" if text.strip() or calls else "reasoning used all of it up"
+            return unreadable(f"The reply was cut off: {cause} (reply_tokens = {self._profile.reply_tokens}).")
+        if why := why_cut_off(reason):
+            return unreadable(f"The reply was cut off: {why}.")
+        if draft.is_partial:
+            return unreadable(f"The reply was cut off: the provider did not finish it ({draft.stop_reason}).")
+        if not all(name for _, name, _ in calls):
             # It may be a stray piece of another call's arguments, so no call can be trusted.
-            return Completion(Message("assistant", text), usage, unreadable("A call in the reply has no name."))
-        calls, error = structured_calls(raw, False)
-        if error:
-            return Completion(Message("assistant", text), usage, error)
-        opaque = {self.name: {"spec": self._settings.spec, **reasoning}} if reasoning else {}
-        return Completion(Message("assistant", text, calls, opaque=opaque), usage)
+            return unreadable("A call in the reply has no name.")
+        return None
+
+
+def _without_reasoning(prompt: Prompt, end: int) -> Prompt:
+    bare = [replace(message, opaque={}) for message in prompt.messages[:end]]
+    return replace(prompt, messages=bare + prompt.messages[end:])
+
+
+def _without_images(prompt: Prompt, refused: Collection[str]) -> Prompt:
+    why = "the provider refused it"
+    messages = [
+        leave_out_images(message, [why if image.artifact_id in refused else None for image in message.images])
+        for message in prompt.messages
+    ]
+    return replace(prompt, messages=messages)
+
+
+def _may_refuse_images(error: ModelError) -> bool:
+    status = error.details.get("status")
+    if error.details["reason"] != "status":
+        return bool(status == 413)
+    # The message begins with the server's address, which says nothing about the request.
+    return status in (400, 404, 415, 422, 500) and bool(_ABOUT_IMAGES.search(error.message.partition(": ")[2]))
 
 
 async def _drain(events: AsyncIterator[object]) -> None:

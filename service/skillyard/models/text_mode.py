@@ -6,7 +6,7 @@ import re
 from msgspec.structs import replace
 
 from skillyard.core.calls import Call
-from skillyard.core.models import Completion, Message, Model, Prompt, TextListener, Tool
+from skillyard.core.models import Completion, Message, Model, Prompt, TextListener, Tool, info_of
 from skillyard.core.names import alias
 from skillyard.core.values import Json
 from skillyard.models.history import valid_history
@@ -34,8 +34,12 @@ class TextModeModel:
         self._model = model
         self.name = model.name
         self.provider = model.provider
-        self.prompt_window = max(1, model.prompt_window - _GUIDE_TOKENS)
         self.max_tools = model.max_tools
+        self.info = info_of(model)
+
+    @property
+    def prompt_window(self) -> int:
+        return max(1, self._model.prompt_window - _GUIDE_TOKENS)
 
     async def complete(self, prompt: Prompt, on_text: TextListener) -> Completion:
         system = "\n\n".join(part for part in (prompt.system, _guide(prompt.tools)) if part)
@@ -58,10 +62,10 @@ async def complete_in_text(model: Model, sent: Prompt, on_text: TextListener, me
         if reply.calls and "<tool_response" in reply.text:
             # Later calls may rest on the invented result.
             invented = unreadable("The reply holds a result that no call gave. End the reply after the calls.")
-            completion = Completion(Message("assistant", prose.shown), completion.usage, invented)
+            completion = replace(completion, message=Message("assistant", prose.shown), error=invented)
         else:
             read = replace(message, text=reply.text, calls=[] if reply.error else list(reply.calls))
-            completion = Completion(read, completion.usage, reply.error)
+            completion = replace(completion, message=read, error=reply.error)
     prose.settle(completion.message.text)
     return completion
 
@@ -106,7 +110,7 @@ def _as_text(messages: list[Message]) -> list[Message]:
             # A result must not be able to close its own tag and go on as the user.
             result = message.text.replace("</tool_response", "<\\/tool_response")
             opening = f'<tool_response name="{names[message.call_id]}"{" failed" if message.is_error else ""}>'
-            rendered.append(Message("user", f"{opening}\n{result}\n</tool_response>"))
+            rendered.append(Message("user", f"{opening}\n{result}\n</tool_response>", images=message.images))
             continue
         names |= {call.id: call.name for call in message.calls}
         rendered.append(replace(message, text=text_with_calls(message.text, message.calls), calls=[]))

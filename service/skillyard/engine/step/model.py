@@ -3,18 +3,25 @@
 import asyncio
 
 import msgspec
-from opentelemetry.trace import SpanKind
+from msgspec.structs import replace
 
 from skillyard.core import telemetry
 from skillyard.core.errors import SkillError, SkillyardError
 from skillyard.core.events import ReplyDelta
-from skillyard.core.models import Completion, Model, Prompt, TextListener
+from skillyard.core.images import EXTENSIONS, StoredImage
+from skillyard.core.models import NO_IMAGES, Completion, Model, Prompt, TextListener, info_of, leave_out_images
 from skillyard.core.permissions import Grants
 from skillyard.core.values import encode
 from skillyard.engine.step.active import ActiveStep
+from skillyard.engine.task.files import with_data
 from skillyard.schema import normalise
 
 HOW_TO_SET_A_MODEL = "Start it with --model local, openai:MODEL or anthropic:MODEL"
+
+# Every provider takes this much in one request. Anthropic refuses large images in a request with more than 20.
+MAX_IMAGES = 20
+MAX_IMAGE_BYTES = 15_000_000
+_NO_ROOM = "newer images have taken its place"
 
 
 def choose_model(step: ActiveStep, grants: Grants, name: str | None = None) -> Model:
@@ -31,6 +38,7 @@ def choose_model(step: ActiveStep, grants: Grants, name: str | None = None) -> M
 
 
 async def complete(step: ActiveStep, model: Model, prompt: Prompt, on_text: TextListener) -> Completion:
+    """The prompt is redacted. The completion is not: whoever stores or shows it must do that."""
     budget = step.task.additional_input.get("max_tokens") or step.services.limits.max_tokens
     if step.task.progress.tokens >= budget:
         raise SkillError(
@@ -38,26 +46,53 @@ async def complete(step: ActiveStep, model: Model, prompt: Prompt, on_text: Text
         )
     if step.redactor:
         prompt = msgspec.convert(step.redactor.json(msgspec.json.decode(encode(prompt))), Prompt)
-    attributes = {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": model.provider,
-        "gen_ai.request.model": model.name,
-    }
-    with telemetry.span(f"chat {model.name}", attributes, SpanKind.CLIENT) as span:
-        telemetry.note_content(span, "gen_ai.input.messages", prompt.messages)
+    prompt = await _with_images(step, model, prompt)
+    with telemetry.chat_span(model) as span:
+        telemetry.note_prompt(span, prompt)
         try:
             completion = await model.complete(prompt, on_text)
         except SkillyardError as raised:
             telemetry.note_error(span, raised.error)
             raise
-        completion.message.text = step.redactor.text(completion.message.text)
-        span.set_attribute("gen_ai.usage.input_tokens", completion.usage.input_tokens)
-        span.set_attribute("gen_ai.usage.output_tokens", completion.usage.output_tokens)
-        telemetry.note_content(span, "gen_ai.output.messages", [completion.message])
+        telemetry.note_completion(span, completion, step.redactor.json)
     step.spend(completion.usage)
     if meter := step.services.meter:
         meter.tokens_spent(model.name, completion.usage)
     return completion
+
+
+async def _with_images(step: ActiveStep, model: Model, prompt: Prompt) -> Prompt:
+    """Load the images that the model can be shown, newest first, and name the others."""
+    places = sum(len(message.images) for message in prompt.messages)
+    # Old images leave ten at a time, so that most prompts begin as the one before did.
+    while places > MAX_IMAGES:
+        places -= MAX_IMAGES // 2
+    largest, room = info_of(model).image_bytes, MAX_IMAGE_BYTES
+    messages = []
+    for message in reversed(prompt.messages):
+        images, reasons = [], []
+        for image in reversed(message.images):
+            if places > 0 and largest and image.data is None:
+                image = await with_data(step.services, step.task.task_id, image)
+            why = _why_not_shown(image, largest, room) if places > 0 else _NO_ROOM
+            images.append(replace(image, data=None) if why else image)
+            reasons.append(why)
+            places, room = places - 1, room - len(images[-1].data or b"")
+        messages.append(leave_out_images(replace(message, images=images[::-1]), reasons[::-1]) if images else message)
+    return replace(prompt, messages=messages[::-1])
+
+
+def _why_not_shown(image: StoredImage, largest: int, room: int) -> str | None:
+    size = len(image.data or b"")
+    if not largest:
+        return NO_IMAGES
+    if image.media_type not in EXTENSIONS:
+        return f"the model does not take {image.media_type}"
+    if not size:
+        return "its file is missing or empty"
+    if size > largest:
+        return f"it is larger than {largest} bytes"
+    return _NO_ROOM if size > room else None
 
 
 MERGE_SECONDS = 0.05

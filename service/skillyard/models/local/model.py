@@ -10,14 +10,13 @@ from pathlib import Path
 import msgspec
 
 from skillyard.core.errors import ModelError, SettingsError
-from skillyard.core.models import Completion, Model, Prompt, TextListener
-from skillyard.models.local import host, require_extra
-from skillyard.models.settings import Capacity, ModelSettings
+from skillyard.core.models import Completion, Model, ModelInfo, Prompt, TextListener
+from skillyard.models.local import granite, host, require_extra
+from skillyard.models.profiles import LOCAL
+from skillyard.models.settings import ModelSettings
 from skillyard.models.text_mode import complete_in_text
 
 logger = logging.getLogger(__name__)
-
-CAPACITY = Capacity(window=8192, reply_tokens=1024, max_tools=6, timeout=600)
 
 
 class LocalModel:
@@ -28,10 +27,11 @@ class LocalModel:
             raise SettingsError(f"{settings.spec} takes no url. For a server that is already running use openai:MODEL.")
         self._repository, self._file = _locate(settings.spec.partition(":")[2])
         require_extra("The embedded model", "xllamacpp", "gguf", "huggingface_hub")
-        self._capacity = CAPACITY.overridden_by(settings)
+        self._profile = LOCAL.with_settings(settings)
         self.name = name
-        self.prompt_window = self._capacity.window - self._capacity.reply_tokens
-        self.max_tools = self._capacity.max_tools
+        self.prompt_window = self._profile.window - self._profile.reply_tokens
+        self.max_tools = self._profile.max_tools
+        self.info = ModelInfo(Path(self._file).name or granite.REPOSITORY, self._profile.image_bytes)
         self._settings = settings
         self._closed = False
         self._start()
@@ -85,7 +85,7 @@ class LocalModel:
 
     async def _connect(self, child: asyncio.subprocess.Process) -> Model:
         assert child.stdin and child.stdout
-        order = host.Order(self._repository, self._file, self._capacity.window, secrets.token_urlsafe())
+        order = host.Order(self._repository, self._file, self._profile.window, secrets.token_urlsafe())
         child.stdin.write(msgspec.json.encode(order) + b"\n")
         line = await child.stdout.readline()
         if not line:
@@ -94,11 +94,11 @@ class LocalModel:
         if report.error:
             raise ModelError(report.error.message, retryable=report.error.retryable, details=report.error.details)
 
-        from skillyard.models.local.coaching import CoachedModel
-        from skillyard.models.openai import OpenAIModel
+        from skillyard.models.local.granite_chat import GraniteChat
+        from skillyard.models.openai import ChatModel
 
-        client = OpenAIModel if self._file else CoachedModel
-        return client(self.name, self._settings, self._capacity, report.url, order.key)
+        client = ChatModel if self._file else GraniteChat
+        return client(self.name, self._settings, LOCAL, report.url, order.key)
 
 
 def _not_loaded(cause: str) -> ModelError:
