@@ -1,7 +1,11 @@
 """The options and the start-up that commands share."""
 
 import asyncio
+import codecs
+import io
+import json
 import os
+import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, redirect_stdout
@@ -114,10 +118,20 @@ def _fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
     return uvloop.new_event_loop
 
 
-def print_json(value: object, out: TextIO) -> None:
+def print_json(value: object, out: TextIO, indent: int = 2) -> None:
+    """JSON must be UTF-8, so for a stream that is not, it is written in ASCII, which reads alike in both."""
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value)).decode(), out)
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    if codecs.lookup(out.encoding or "utf-8").name != "utf-8":
+        text = re.sub(r"[^\x00-\x7f]+", lambda run: json.dumps(run[0])[1:-1], text)
+    click.echo(text, out)
+
+
+def escape_what_cannot_be_printed() -> None:
+    """A Windows pipe is not UTF-8, and a command that has done its work must not then fail to say so."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
