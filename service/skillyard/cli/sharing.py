@@ -2,12 +2,14 @@
 
 import contextlib
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from skillyard.cli.common import print_json
 from skillyard.core.errors import DefinitionError, SettingsError
 
 if TYPE_CHECKING:
@@ -57,22 +59,18 @@ def new(name: str, folder: bool, directory: Path) -> None:
 def pack(skill: str, output: Path | None, replace: bool, directory: Path) -> None:
     """Make a zip archive of a skill. It prints the archive's entry for an index.
 
-    SKILL is a skill folder or a .py file: its name in the skills directory, or its path.
+    SKILL is a skill folder, a .py file or a flow: its name in the skills directory, or its path.
     """
-    import msgspec
-
     from skillyard.sources.sharing import packing
-    from skillyard.sources.sharing.packages import read_package
+    from skillyard.sources.sharing.packages import locate_package, read_package
 
-    module = skill.replace("-", "_").replace(".", "_")
-    places = (directory / skill, directory / f"{skill}.py", directory / f"{module}.py")
-    package = read_package(next((path for path in places if Path(skill).name == skill and path.exists()), Path(skill)))
+    package = read_package(locate_package(skill, directory))
     archive = output or Path(f"{package.name}.zip")
     entry = packing.pack(package, archive, replace=replace)
     _list("Warning:", package.warnings, err=True)
     _list("Left out:", list(packing.left_out(package)), err=True)
     click.echo(f"Packed {archive}", err=True)
-    click.echo(msgspec.json.format(msgspec.json.encode(entry)))
+    print_json(entry, sys.stdout)
 
 
 @click.command()
@@ -131,7 +129,9 @@ def uninstall(name: str, force: bool, directory: Path) -> None:
 
 def _chosen(packages: Sequence["Package"], only: Sequence[str]) -> list["Package"]:
     if not packages:
-        raise DefinitionError("The source holds no skill folder that loads, and no .py file that imports skillyard.")
+        raise DefinitionError(
+            "The source holds no skill folder or flow that loads, and no .py file that imports skillyard."
+        )
     names = [package.name for package in packages]
     if missing := [name for name in only if name not in names]:
         raise SettingsError(f"The source holds no skill named {missing[0]!r}. It holds {names}.")
@@ -145,7 +145,7 @@ def _show(packages: Sequence["Package"], origin: "Origin", directory: Path) -> N
         _list(f"\n{verb}", [f"{package.name}: {package.description}"])
         _list(" ", [f"{directory / name} ({path.stat().st_size} bytes)" for name, path in package.files().items()])
         _list("  Warning:", package.warnings)
-        if package.is_python:
+        if package.kind == "python":
             click.echo("  This file will run inside the service, with all of its access and no sandbox.")
     click.echo()
 

@@ -19,7 +19,7 @@ from skillyard.sources.folders.files import nearest, not_found
 from skillyard.sources.folders.scan import scan_folders
 from skillyard.sources.sharing.archives import safe_parts
 from skillyard.sources.sharing.fetch import Origin
-from skillyard.sources.sharing.packages import Package
+from skillyard.sources.sharing.packages import Package, find_flows
 
 RECEIPTS = ".skillyard-installed"
 
@@ -46,14 +46,15 @@ class SkillsDirectory:
 
     def check_room(self, packages: Sequence[Package], *, replace: bool) -> None:
         """Raises `SettingsError` if installing would cost a file or clash with a name."""
-        taken = {folder.name: Path(folder.source) for folder in scan_folders(self.path).folders}
+        taken = {("folder", folder.name): Path(folder.source) for folder in scan_folders(self.path).folders}
+        taken |= {("flow", flow.name): flow.path.resolve() for flow in find_flows(self.path)[0]}
         targets = [package.target.casefold() for package in packages]
         for package in packages:
             place = self.path / package.target
             if targets.count(package.target.casefold()) > 1:
                 raise SettingsError(f"The source holds more than one skill named {package.name!r}.")
-            if not package.is_python and taken.get(package.name, place.resolve()) != place.resolve():
-                raise SettingsError(f"The name {package.name!r} is taken by {taken[package.name]}.")
+            if (holder := taken.setdefault((package.kind, package.name), place.resolve())) != place.resolve():
+                raise SettingsError(f"The name {package.name!r} is taken by {holder}.")
             if not os.path.lexists(place):
                 continue
             if (receipt := self._receipt(package.target)) is None:
