@@ -21,7 +21,7 @@ from skillyard.schema.callables import read_docstring
 from skillyard.schema.constraints import constrain, described
 from skillyard.schema.normaliser import NON_FINITE, normalise
 from skillyard.schema.records import NO_DEFAULT, Field, fields_of, is_typed_dict
-from skillyard.schema.scalars import choice, scalar
+from skillyard.schema.scalars import choice, refusing_rounded_decimals, scalar
 from skillyard.schema.scope import Scope
 from skillyard.schema.shape import (
     Shape,
@@ -120,7 +120,7 @@ class Deriver:
             return shape if self._as_result else constrain(shape, metadata)
         if self._as_result:
             return Shape({})
-        shape = pydantic_types.argument_shape(annotation, self._define)
+        shape = refusing_rounded_decimals(pydantic_types.argument_shape(annotation, self._define))
         return constrain(shape, (marker for marker in metadata if isinstance(marker, str | msgspec.Meta)))
 
     def _union(self, members: tuple[Any, ...], scope: Scope) -> Shape:
@@ -133,7 +133,7 @@ class Deriver:
         if pydantic_types.needs_pydantic(kind) and not (self._as_result and dataclasses.is_dataclass(kind)):
             if self._as_result:
                 return pydantic_types.result_shape(kind)
-            return pydantic_types.argument_shape(annotation, self._define)
+            return refusing_rounded_decimals(pydantic_types.argument_shape(annotation, self._define))
         if kind is tuple and hasattr(annotation, "__args__") and ... not in arguments:
             return tuple_of([self.shape(item, scope) for item in arguments], len(arguments), tuple, "tuple")
         if kind in _ARRAYS:

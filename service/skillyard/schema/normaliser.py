@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import ipaddress
 import math
+import numbers
 import sys
 from collections import UserString
 from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
@@ -164,7 +165,18 @@ def _simpler(value: Any) -> Any:
         if isinstance(value, numpy.inexact):  # A long double's tolist() is itself.
             return complex(value) if value.dtype.kind == "c" else float(value)
         return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
-    return _container(value)
+    return _number(value) if isinstance(value, numbers.Number) else _container(value)
+
+
+def _number(value: Any) -> int | float | str:
+    """A number that a float would round becomes its text, as a Decimal does."""
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    has_text = str(value) != object.__repr__(value)
+    with suppress(TypeError, OverflowError):
+        if (nearest := float(value)) == value or math.isnan(nearest) or not has_text:
+            return nearest
+    return str(value) if has_text else str(complex(value))
 
 
 def _container(value: Any) -> Any:

@@ -1,6 +1,8 @@
 """The shapes of types that have no members."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
@@ -28,6 +30,7 @@ _FORMATS: dict[type, tuple[JsonObject, str]] = {
     bytes: ({"contentEncoding": "base64"}, "base64 text"),
     bytearray: ({"contentEncoding": "base64"}, "base64 text"),
 }
+_IN_QUOTES = f"a decimal number in quotes, since one of over {sys.float_info.dig} digits is rounded without them"
 
 
 def scalar(kind: type, as_result: bool) -> Shape | None:
@@ -46,7 +49,7 @@ def scalar(kind: type, as_result: bool) -> Shape | None:
         read = kind.fromisoformat if issubclass(kind, date | time) else partial(msgspec.convert, type=kind)
         return Shape({"type": "string", **keywords}, _checked(read, expected))
     if kind is Decimal:
-        return Shape({"type": "string" if as_result else ["string", "number"]}, _checked(_decimal, "a decimal number"))
+        return Shape({"type": "string" if as_result else ["string", "number"]}, _decimal)
     if issubclass(kind, (PurePath, *ADDRESSES)):
         return Shape({"type": "string"}, _checked(kind, f"a valid {kind.__name__}"))
     return Shape({"type": "string"}) if as_result and kind is Fraction else None
@@ -79,7 +82,40 @@ def _float(value: Json) -> Any:
     return float(value) if abs(value) <= 2**53 else value
 
 
-def _decimal(value: Json) -> Decimal:
+def _decimal(value: Json) -> Any:
+    if _may_be_rounded(value):
+        raise Unconvertible(_IN_QUOTES, value)
+    return _checked(_finite_decimal, "a decimal number")(value)
+
+
+def refusing_rounded_decimals(shape: Shape) -> Shape:
+    """For a shape that builds its own decimals, as pydantic's do. In what it built, each shows as its text."""
+
+    def convert(value: Json) -> Any:
+        built = shape.convert(value)
+        if doubtful := {str(Decimal(repr(leaf))): leaf for leaf in _leaves(value) if _may_be_rounded(leaf)}:
+            with suppress(ValueError):
+                if rounded := doubtful.keys() & _leaves(normalise(built)):
+                    raise Unconvertible(_IN_QUOTES, doubtful[min(rounded)])
+        return built
+
+    return shape._replace(convert=convert)
+
+
+def _leaves(value: Json) -> Iterator[Json]:
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(member)
+    else:
+        yield value
+
+
+def _may_be_rounded(value: Json) -> bool:
+    """JSON's numbers are read as floats, which keep only so many digits for certain."""
+    return type(value) is float and float(f"{value:.{sys.float_info.dig}g}") != value
+
+
+def _finite_decimal(value: Json) -> Decimal:
     if not (number := Decimal(str(value))).is_finite():
         raise ValueError("not finite")
     return number
