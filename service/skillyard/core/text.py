@@ -1,9 +1,11 @@
 """Bytes of unknown encoding as text. No other module guesses an encoding."""
 
+import json
 from contextlib import suppress
 from typing import NamedTuple
 
-_CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+_CERTAIN = ("utf-8", *_MARKED)
 # What people's programs save. With every encoding in the running, a rare one wins on a short file.
 _IN_USE = (
     *(*_CERTAIN, "utf-16-le", "utf-16-be"),
@@ -26,11 +28,13 @@ class Decoded(NamedTuple):
         return self.encoding not in _CERTAIN
 
 
-def decode_bytes(content: bytes, errors: str = "strict") -> Decoded:
-    """Read a file's bytes as text, however it was saved. `errors` is as for `bytes.decode`.
+def decode_bytes(content: bytes, encoding: str | None = None, *, errors: str = "strict") -> Decoded:
+    """Read a file's bytes as text, however it was saved. Raises `UnicodeDecodeError` when they are not text.
 
-    Raises `UnicodeDecodeError` when they are not text.
+    A byte order mark beats `encoding`, which beats a guess. `errors` is as for `bytes.decode`.
     """
+    if encoding and json.detect_encoding(content) not in _MARKED:
+        return Decoded(content.decode(encoding, errors), encoding)
     # Loading chardet takes a fifth of a second, which a service whose files are all UTF-8 need not spend.
     if b"\0" not in content:
         with suppress(UnicodeDecodeError):

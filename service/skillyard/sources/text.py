@@ -15,7 +15,7 @@ class AuthoredText(NamedTuple):
 def read_authored(content: bytes) -> AuthoredText | None:
     """With plain line ends and no byte order mark, or None when the bytes are not text."""
     try:
-        text, encoding = decode_bytes(content, "replace")
+        text, encoding = decode_bytes(content, errors="replace")
     except UnicodeDecodeError:
         return None
     doubt = ""
