@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 from skillyard.core.models import Message, Prompt
 from skillyard.core.names import alias
 from skillyard.core.values import Json, JsonObject
+from skillyard.models.draft import Draft, count_of, text_of
 from skillyard.models.history import Part, in_order, valid_history
 from skillyard.models.profiles import ANTHROPIC
 from skillyard.models.settings import ModelSettings, api_key, base_url
-from skillyard.models.streaming import Draft, StreamingModel, count_of, text_of
+from skillyard.models.streaming import StreamingModel
 from skillyard.replies import anthropic_image
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -8,11 +8,12 @@ from typing import ClassVar
 from skillyard.core.models import Message, Prompt
 from skillyard.core.names import alias
 from skillyard.core.values import Json, JsonObject
+from skillyard.models.draft import Draft, count_of, text_of
 from skillyard.models.history import valid_history
 from skillyard.models.profiles import OPENAI, compatible_profile
 from skillyard.models.responses import ResponsesModel
 from skillyard.models.settings import OPENAI_URL, ModelSettings, api_key, base_url
-from skillyard.models.streaming import Draft, StreamingModel, count_of, text_of
+from skillyard.models.streaming import StreamingModel
 from skillyard.replies import chat_image
 
 _ID = re.compile(r"[A-Za-z0-9_.:-]{1,40}")

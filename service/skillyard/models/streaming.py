@@ -1,22 +1,16 @@
-"""What the providers share: one reply read from a stream, with retries, and judged whole or cut off."""
+"""What the providers share: a request, sent again with less when the server refuses a part of it."""
 
-import asyncio
-import json
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import aclosing, suppress
+from collections.abc import Collection
 from typing import ClassVar
 
-import httpx
-from httpx_sse import EventSource
 from msgspec.structs import replace
 
 from skillyard.agent.sizes import prompt_size
-from skillyard.core.errors import ContextOverflow, Error, ModelError
+from skillyard.core.errors import ContextOverflow, ModelError
 from skillyard.core.models import (
-    REFUSAL,
     Completion,
     Message,
     ModelInfo,
@@ -26,53 +20,19 @@ from skillyard.core.models import (
     estimate_tokens,
     leave_out_images,
 )
-from skillyard.core.values import Json, JsonObject
+from skillyard.core.values import JsonObject
 from skillyard.models import ollama
+from skillyard.models.draft import Draft, mended, read_into
 from skillyard.models.endpoint import Endpoint
 from skillyard.models.profiles import Profile
 from skillyard.models.settings import ModelSettings, extra_headers
 from skillyard.replies import structured_calls
-from skillyard.replies.endings import is_broken, why_cut_off, why_withheld
 
 logger = logging.getLogger(__name__)
 
-_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens")
 _ABOUT_IMAGES = re.compile(r"image|\bvision|multi-?modal", re.IGNORECASE)
 _IMAGES_TRIED_SINGLY = 4
 _REMEMBERED_IMAGES = 4096
-
-
-class Draft(ABC):
-    """A reply as far as it has arrived."""
-
-    def __init__(self) -> None:
-        self.stop_reason = ""
-        self.ended = False
-        self.is_partial = False
-        self.model = self.id = self.fingerprint = ""
-        self.input_tokens = 0
-        self.output_tokens = 0
-
-    @abstractmethod
-    def take(self, event: JsonObject) -> str:
-        """Add a stream's event, or a whole reply from a server that does not stream. Returns the new text."""
-
-    @abstractmethod
-    def calls(self) -> list[tuple[str, str, Json]]:
-        """Each call's id, name and arguments, as they were sent."""
-
-    @abstractmethod
-    def reasoning(self) -> JsonObject:
-        """What this provider wants back with the message."""
-
-    def end(self) -> None:
-        """The stream has sent `[DONE]`."""
-        self.ended = True
-
-    def identify(self, response: JsonObject) -> None:
-        self.model = str(response.get("model") or self.model)
-        self.id = str(response.get("id") or self.id)
-        self.fingerprint = str(response.get("system_fingerprint") or self.fingerprint)
 
 
 class StreamingModel(ABC):
@@ -163,11 +123,11 @@ class StreamingModel(ABC):
         def show(text: str) -> None:
             if text:
                 pieces.append(text)
-                on_text(_mended(text))
+                on_text(mended(text))
 
         try:
             async with self._endpoint.post(body) as (response, still_alive):
-                await self._read(response, draft, show, still_alive)
+                await read_into(self._endpoint, response, draft, show, still_alive)
             if draft.fingerprint == ollama.FINGERPRINT or self._endpoint.url.port == ollama.PORT:
                 await self._check_ollama_window(prompt)
         except ModelError as error:
@@ -182,8 +142,8 @@ class StreamingModel(ABC):
             if self._request(prompt, restart) == body:
                 raise
             return await self._attempt(prompt, on_text, restart)
-        text = _mended("".join(pieces))
-        if text != "".join(map(_mended, pieces)):
+        text = mended("".join(pieces))
+        if text != "".join(map(mended, pieces)):
             on_text(text, replace=True)
         return self._completion(prompt, draft, text, restart)
 
@@ -197,49 +157,9 @@ class StreamingModel(ABC):
         if prompt_size(prompt) > window:
             raise ContextOverflow(f"The prompt is too long. {problem}", details={"reason": "context_overflow"})
 
-    async def _read(
-        self, response: httpx.Response, draft: Draft, show: Callable[[str], None], still_alive: Callable[[], None]
-    ) -> None:
-        if "text/event-stream" not in response.headers.get("content-type", ""):
-            await response.aread()
-            if not response.text.lstrip().startswith("{"):
-                what = f"sent no model's reply but {response.text!r}. Check its url"
-                raise self._endpoint.failure(what, "malformed", retryable=False)
-            show(self._take(draft, response.text))
-        else:
-            async with aclosing(EventSource(response).aiter_sse()) as events:
-                async for event in events:
-                    data = event.data.strip()
-                    if event.event == "error" and not data.startswith("{"):
-                        raise self._endpoint.refusal(data)
-                    if data == "[DONE]":
-                        draft.end()
-                    elif data and event.event != "ping":
-                        still_alive()
-                        show(self._take(draft, data, failed=event.event == "error"))
-                    if draft.ended:
-                        await _drain(events)
-                        break
-        if is_broken(draft.stop_reason):
-            raise self._endpoint.failure(f"gave up in mid-reply ({draft.stop_reason})", "connection")
-        if not draft.ended and not draft.stop_reason:
-            raise self._endpoint.failure("stopped before the end of its reply", "connection")
-
-    def _take(self, draft: Draft, data: str, *, failed: bool = False) -> str:
-        try:
-            event = json.loads(data)
-            if failed or event.get("error") or event.get("object") == "error":
-                raise self._endpoint.refusal(event)
-            if event.get("type") == "response.failed" and event["response"].get("error"):
-                raise self._endpoint.refusal(event["response"])
-            return draft.take(event)
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
-            # Skipping it could drop a piece from the middle of a call's arguments.
-            raise self._endpoint.failure(f"sent something unreadable: {data}", "malformed") from None
-
     def _completion(self, prompt: Prompt, draft: Draft, text: str, restart: bool) -> Completion:
         raw = [
-            (_mended(id), _mended(name), _mended(arguments) if isinstance(arguments, str) else arguments)
+            (mended(id), mended(name), mended(arguments) if isinstance(arguments, str) else arguments)
             for id, name, arguments in draft.calls()
         ]
         reasoning = draft.reasoning() | ({"restart": True} if restart else {})
@@ -247,30 +167,13 @@ class StreamingModel(ABC):
             draft.input_tokens or prompt_size(prompt),
             draft.output_tokens or estimate_tokens(f"{text}{raw or ''}{reasoning or ''}"),
         )
-        message, error = Message("assistant", text), self._why_unusable(draft, text)
+        message, error = Message("assistant", text), draft.why_unusable(text, self._profile.reply_tokens)
         if error is None:
             calls, error = structured_calls(raw, False)
         if error is None:
             opaque = {self.name: {"spec": self._settings.spec, **reasoning}} if reasoning else {}
             message = Message("assistant", text, calls, opaque=opaque)
         return Completion(message, usage, error, draft.stop_reason, draft.model, draft.id)
-
-    def _why_unusable(self, draft: Draft, text: str) -> Error | None:
-        reason, calls = draft.stop_reason.lower(), draft.calls()
-        if why := why_withheld(reason):
-            message = f"The reply was withheld: {why} ({draft.stop_reason}). Nothing ran."
-            return Error("unreadable_reply", message, False, REFUSAL)
-        if reason in _OUT_OF_TOKENS:
-            cause = "it reached the limit on its length" if text.strip() or calls else "reasoning used all of it up"
-            return unreadable(f"The reply was cut off: {cause} (reply_tokens = {self._profile.reply_tokens}).")
-        if why := why_cut_off(reason):
-            return unreadable(f"The reply was cut off: {why}.")
-        if draft.is_partial:
-            return unreadable(f"The reply was cut off: the provider did not finish it ({draft.stop_reason}).")
-        if not all(name for _, name, _ in calls):
-            # It may be a stray piece of another call's arguments, so no call can be trusted.
-            return unreadable("A call in the reply has no name.")
-        return None
 
 
 def _without_reasoning(prompt: Prompt, end: int) -> Prompt:
@@ -293,31 +196,3 @@ def _may_refuse_images(error: ModelError) -> bool:
         return bool(status == 413)
     # The message begins with the server's address, which says nothing about the request.
     return status in (400, 404, 415, 422, 500) and bool(_ABOUT_IMAGES.search(error.message.partition(": ")[2]))
-
-
-async def _drain(events: AsyncIterator[object]) -> None:
-    """Only a response that is read to its end leaves its connection for the next turn."""
-    with suppress(TimeoutError, httpx.HTTPError):
-        async with asyncio.timeout(0.1):
-            async for _ in events:
-                pass
-
-
-def unreadable(why: str) -> Error:
-    return Error("unreadable_reply", f"{why} Nothing ran.", retryable=True)
-
-
-def _mended(text: str) -> str:
-    """Joins a surrogate pair that was split between two events, and replaces a half that stays alone."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def text_of(value: Json) -> str:
-    """A field that should hold a string, or nothing."""
-    if value is not None and not isinstance(value, str):
-        raise TypeError(value)
-    return value or ""
-
-
-def count_of(value: Json) -> int:
-    return value if isinstance(value, int) and value > 0 else 0

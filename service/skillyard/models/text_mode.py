@@ -9,8 +9,8 @@ from skillyard.core.calls import Call
 from skillyard.core.models import Completion, Message, Model, Prompt, TextListener, Tool, info_of
 from skillyard.core.names import alias
 from skillyard.core.values import Json
+from skillyard.models.draft import unreadable
 from skillyard.models.history import valid_history
-from skillyard.models.streaming import unreadable
 from skillyard.replies import read_reply
 
 _GUIDE = """\
