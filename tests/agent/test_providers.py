@@ -55,7 +55,7 @@ async def test_a_task_with_a_call_an_image_a_fact_a_restart_and_a_follow_up(conn
     assert [shows(request, "sum") for request in server.requests] == [False, False, True, True, True]
     if provider is not StrictChat:
         sealed = b'"encrypted_content":' if provider is StrictResponses else b'"signature":'
-        assert [request.raw.count(sealed) for request in server.requests[:4]] == [0, 1, 2, 3]
+        assert [request.raw.count(sealed) for request in server.requests] == [0, 1, 2, 3, 4]
 
 
 async def test_thinking_outlasts_a_new_fact_and_a_follow_up(connect):

@@ -57,6 +57,7 @@ class Dialogue:
         self._offer = Offer(resources.finder)
         self._repeats = Repeats()
         self._first_files: list[str] | None = None
+        self._has_replies = False
         self._first_input = self._newest_input = self._newest_reply = ""
 
     def hear(self, texts: Sequence[str]) -> None:
@@ -74,6 +75,7 @@ class Dialogue:
         """Add a reply and its results in order, or what there is of an unreadable one and the complaint about it."""
         if not messages:
             return
+        self._has_replies = True
         messages = [replace(message) for message in messages]
         if not info_of(self._model).image_bytes:
             # They must take no room in the window.
@@ -148,9 +150,13 @@ class Dialogue:
 
     async def _prompt(self, step: ActiveStep, reach: Reach) -> Prompt:
         # A model may have learnt since the last turn that its server gives it less.
-        room, files = min(self._room, self._model.prompt_window), list(await current_files(step.writer))
+        room, files = min(self._room, self._model.prompt_window), dict(await current_files(step.writer))
         if self._first_files is None:
-            self._first_files = sorted(files)
+            # A history that is read again after a restart must get the system prompt that it had before.
+            own = {
+                path for path, file in files.items() if file.agent_created and file.created_at >= step.task.created_at
+            }
+            self._first_files = sorted(files.keys() - own if self._has_replies else files)
         query = "\n".join(dict.fromkeys([self._first_input, self._newest_input]))
         offered = await self._offer.choose(reach, query, self._model.max_tools, room)
         system = wording.system_prompt(self._persona, offered.folders, step.task.created_at, self._first_files, room)
