@@ -1,7 +1,10 @@
 """What real Agent Protocol clients need beyond the specification."""
 
+import json
+import tracemalloc
 from datetime import datetime
 
+from skillyard import skill
 from skillyard.testing import ScriptedModel
 from tests.support.service import TASKS, call, outcomes
 
@@ -96,6 +99,43 @@ async def test_our_own_list_goes_newest_first_by_cursor(client):
     assert await listed(f"limit=2&before={idle[2]}") == ([idle[1], idle[0]], False)
     assert await listed("status=completed") == ([done], False)
     assert await listed("conversation=chat") == (idle[::-1], False)
+
+
+async def test_a_page_of_large_steps_is_sent_whole_in_bounded_memory(serve, tmp_path):
+    client = await serve(skill(name="large")(lambda: "x" * 500_000))
+    task_id = await client.create_task()
+    step_ids = [(await client.step(task_id, calls=[call("large")]))["step_id"] for _ in range(101)]
+    steps, saved = f"{TASKS}/{task_id}/steps", tmp_path / "page.json"
+    tracemalloc.start()
+    try:
+        async with client.stream("GET", f"{steps}?page_size=600") as response:
+            with saved.open("wb") as file:
+                async for chunk in response.aiter_raw():
+                    file.write(chunk)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < saved.stat().st_size / 2
+    page = json.loads(saved.read_bytes())
+    assert [step["step_id"] for step in page["steps"]] == step_ids
+    assert all(outcomes(step) == ["x" * 500_000] for step in page["steps"])
+    assert page["pagination"] == {"total_items": 101, "total_pages": 1, "current_page": 1, "page_size": 600}
+    for number, expected in (2, step_ids[11:22]), (10, step_ids[99:]), (11, []):
+        page = await client.ok("GET", f"{steps}?page_size=11&current_page={number}")
+        assert [step["step_id"] for step in page["steps"]] == expected
+
+
+async def test_a_bad_parameter_or_field_is_named_and_a_blank_parameter_is_absent(client):
+    for method, path, body, cause in [
+        ("GET", f"{TASKS}?page_size=0", None, "A query parameter is invalid: Expected `int` >= 1 - at `page_size`."),
+        ("GET", "/v1/tasks?status=lost", None, "It is one of cancelled, completed, failed, idle, running, waiting."),
+        ("GET", "/v1/tasks?before=%00", None, "at `before`"),
+        ("POST", "/v1/replies/read", None, "The request is invalid: Object missing required field `model_output`."),
+        ("POST", "/v1/tasks/any/steer", {"input": 1}, "Expected `str`, got `int` - at `$.input`."),
+    ]:
+        response = await client.request(method, path, json=body)
+        assert (response.status_code, cause in response.json()["message"]) == (422, True), response.text
+    await client.ok("GET", "/v1/tasks?status=&conversation=&before=&limit=")
 
 
 async def test_every_refusal_has_the_one_shape(client):

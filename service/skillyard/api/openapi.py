@@ -161,12 +161,13 @@ def _completed(operation: JsonObject, path: str, handler: HTTPRouteHandler, stru
             },
         }
 
-    content = operation["responses"][str(handler.status_code)].get("content", {})
-    if "application/octet-stream" in content:
-        content["application/octet-stream"]["schema"]["format"] = "binary"
-    operation["responses"] = {
-        str(handler.status_code): {"description": "Done."} | ({"content": content} if content else {})
-    }
+    # Litestar's own 400 is never sent.
+    operation["responses"].pop("400", None)
+    success = operation["responses"][str(handler.status_code)]
+    success["description"] = "Done."
+    success.pop("headers", None)
+    if download := success.get("content", {}).get("application/octet-stream"):
+        download["schema"]["format"] = "binary"
     applies = {
         401: not options.get("public"),
         404: "{" in path,

@@ -9,7 +9,6 @@ import msgspec
 from litestar import Response
 from litestar.response.streaming import ASGIStreamingResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
-from sse_starlette import EventSourceResponse
 
 from skillyard.api.requests import ApiRequest
 from skillyard.core.events import Event
@@ -83,6 +82,8 @@ async def download_reply(artifact: Artifact, chunks: AsyncIterator[bytes]) -> Re
 
 def event_reply(request: ApiRequest, pages: AsyncIterator[list[Event[msgspec.Raw]]], grace: float = 0) -> Reply:
     """`grace` is how long the stream may go on once the service is shutting down."""
+    # It brings in Starlette, which would slow the start.
+    from sse_starlette import EventSourceResponse
 
     async def frames() -> AsyncIterator[bytes]:
         async for events in pages:

@@ -6,6 +6,8 @@ from contextlib import suppress
 import pytest
 from mcp import MCPError
 
+from skillyard import skill
+from skillyard.core.images import Image
 from tests.support.mcp_client import CURRENT, connect, text
 from tests.support.mcp_skills import SKILLS
 from tests.support.service import call, outcomes, serving, until
@@ -48,6 +50,20 @@ async def test_a_failure_is_a_tool_error_that_a_model_can_read(service, revision
     assert unknown.is_error and "Did you mean 'add'" in text(unknown)
     assert text(refused) == 'sold_out: Out of stock.\nDetails: {"left":0}'
     assert refused.meta["skillyard/error"]["code"] == "sold_out"
+
+
+async def test_images_come_back_as_image_content_while_they_fit(serve, revision):
+    @skill
+    def charts() -> dict:
+        sizes = {"a.png": 3000, "b.png": 3000, "c.png": 10}
+        return {"charts": [Image(b"\x89" * size, "image/png", path) for path, size in sizes.items()]}
+
+    async with connect(await serve(charts, limits={"body_bytes": 5000}), revision) as client:
+        _, first, left_out, last, *links = (await client.call_tool("charts")).content
+    shown = [(image.type, image.mime_type, base64.b64decode(image.data)) for image in (first, last)]
+    assert shown == [("image", "image/png", b"\x89" * size) for size in (3000, 10)]
+    assert "b.png is not shown" in left_out.text
+    assert [link.name for link in links] == ["a.png", "b.png", "c.png"]
 
 
 async def test_files_come_back_as_links_that_can_be_read(service, revision):

@@ -1,7 +1,8 @@
-"""The files that a call wrote, as resources."""
+"""The files that a call wrote, as resources, and its images as content."""
 
 import base64
 import mimetypes
+from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -9,8 +10,9 @@ from mcp import types
 
 from skillyard.api.mcp.peer import Peer
 from skillyard.core.errors import NotFound, TooLarge
+from skillyard.core.images import StoredImage
 from skillyard.core.tasks import Artifact
-from skillyard.engine import read_bytes
+from skillyard.engine import Services, read_bytes, with_data
 
 PREFIX = "skillyard://artifacts/"
 FIRST_REVISION_WITH_LINKS = "2025-06-18"
@@ -28,6 +30,21 @@ def link(task_id: str, artifact: Artifact, revision: str) -> types.ContentBlock:
     if revision < FIRST_REVISION_WITH_LINKS:
         return types.TextContent(text=f"The file {artifact.path} is the resource {uri}")
     return types.ResourceLink(uri=uri, name=artifact.path, size=artifact.size, mime_type=_media_type(artifact))
+
+
+async def image_blocks(services: Services, task_id: str, images: Iterable[StoredImage]) -> list[types.ContentBlock]:
+    """An image that is lost, or does not fit in one message beside the others, is named in words."""
+    blocks: list[types.ContentBlock] = []
+    room = services.limits.body_bytes
+    for image in images:
+        data = (await with_data(services, task_id, image)).data
+        if data is None or len(data) > room:
+            reason = "it cannot be read" if data is None else "it does not fit in this message"
+            blocks.append(types.TextContent(text=f"The image {image.path} is not shown, since {reason}."))
+        else:
+            room -= len(data)
+            blocks.append(types.ImageContent(data=base64.b64encode(data).decode(), mime_type=image.media_type))
+    return blocks
 
 
 async def read(peer: Peer, uri: str) -> Contents:

@@ -199,4 +199,5 @@ class ToolCall:
             result = tools.succeeded(self._skill, self._modern, entry.result, whole.result)
         newest = {artifact.path: artifact for artifact in written}.values()
         links = [artifacts.link(step.task_id, artifact, self._request.protocol_version) for artifact in newest]
-        return tools.with_record(result, step.task_id, entry, links)
+        images = await artifacts.image_blocks(self._engine.services, step.task_id, entry.images or ())
+        return tools.with_record(result, step.task_id, entry, [*images, *links])
