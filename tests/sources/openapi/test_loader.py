@@ -66,7 +66,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" fo
     [
         (b"", "not OpenAPI 3", None),
         (b"<html></html>", "not OpenAPI 3", None),
-        (b"swagger: '2.0'", "Swagger 2.0", None),
+        (b"swagger: '1.2'", "Swagger 2.0", None),
         (b'{"openapi": "3.0.0",\n"paths": {', "not valid JSON", 2),
         (b"openapi: 3.0.0\npaths:\n\t/a: 1", "not valid YAML", 3),
         (b"openapi: 3.0.0\x00\x01", "not valid YAML", None),

@@ -9,9 +9,10 @@ import httpx
 
 from skillyard.core.errors import DefinitionError, SkillyardError
 from skillyard.core.skills import Loaded, Problem, Skill
+from skillyard.core.values import JsonObject
 from skillyard.schema import Validator
 from skillyard.sources.carrier import carrier_of
-from skillyard.sources.openapi.document import Document, Unreadable, field
+from skillyard.sources.openapi.document import Document, Unreadable, field, read_file
 from skillyard.sources.openapi.operation import Api
 from skillyard.sources.openapi.reader import Listed, NoServer, OperationReader
 from skillyard.sources.openapi.settings import OpenApiSettings
@@ -35,13 +36,14 @@ async def load_openapi(name: str, settings: OpenApiSettings, client: httpx.Async
             is_the_api = base_url is not None and origin(base_url) == origin(spec_url)
             content = await _fetch(client, spec_url, settings.headers if is_the_api else {})
         else:
-            content = await asyncio.to_thread(_read, Path(settings.spec))
-        document = await asyncio.to_thread(Document, content)
-        listed = list(_listed(document, source))
+            content = await asyncio.to_thread(read_file, Path(settings.spec))
+        document = await asyncio.to_thread(Document, content, None if spec_url else Path(settings.spec))
+        paths = await asyncio.to_thread(document.resolve, field(document.root, "paths", dict), "`paths`")
+        listed = await asyncio.to_thread(list, _listed(document, paths, source))
     except SkillyardError as error:
         return Loaded(problems=[Problem(source, error.message, error.line if isinstance(error, Unreadable) else None)])
     operations = [item for item in listed if isinstance(item, Listed)]
-    methods: dict[str, set[str]] = {path: set() for path in field(document.root, "paths", dict) if path[:1] == "/"}
+    methods: dict[str, set[str]] = {path: set() for path in paths if path[:1] == "/"}
     for operation in operations:
         methods[operation.template].add(operation.method)
     api = Api(client, settings.headers, methods, carrier)
@@ -62,13 +64,6 @@ def _url(setting: str, text: str) -> httpx.URL:
         raise DefinitionError(f"`{setting}` is wrong. {error}") from None
 
 
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise Unreadable(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
-
-
 async def _fetch(client: httpx.AsyncClient, url: httpx.URL, headers: dict[str, str]) -> bytes:
     try:
         async with asyncio.timeout(_FETCH_SECONDS):
@@ -81,8 +76,8 @@ async def _fetch(client: httpx.AsyncClient, url: httpx.URL, headers: dict[str, s
     return reply.content
 
 
-def _listed(document: Document, source: str) -> Iterator[Listed | Problem]:
-    for template, entry in field(document.root, "paths", dict).items():
+def _listed(document: Document, paths: JsonObject, source: str) -> Iterator[Listed | Problem]:
+    for template, entry in paths.items():
         if template.startswith("x-"):
             continue
         try:

@@ -13,7 +13,7 @@ import httpx
 from skillyard.core.values import Json, JsonObject
 from skillyard.sources.carrier import Carrier
 from skillyard.sources.openapi import paths
-from skillyard.sources.openapi.bodies import Body, is_text
+from skillyard.sources.openapi.bodies import Bodies, is_text
 from skillyard.sources.openapi.parameters import Parameter
 from skillyard.sources.outcomes import saved, unsendable
 from skillyard.sources.responses import HEADER_VALUE, READ_METHODS, Reply, exchange_for, is_json
@@ -39,7 +39,7 @@ class Operation:
     server: httpx.URL
     template: str
     parameters: Mapping[str, Parameter]
-    body: Body | None
+    body: Bodies | None
     accept: str
     downloads: bool
 

@@ -9,11 +9,12 @@ from urllib.parse import quote
 from skillyard.core.errors import DefinitionError
 from skillyard.core.values import Json, JsonObject
 
-_QUERY_DELIMITERS = {"form": ",", "spaceDelimited": "%20", "pipeDelimited": "%7C", "deepObject": ","}
-_STYLES = {
-    "path": ("simple", "label", "matrix"),
-    "query": tuple(_QUERY_DELIMITERS),
-    "header": ("simple",),
+# Swagger 2.0 has the tab, and allows all three in a path or a header too.
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+STYLES = {
+    "path": ("simple", "label", "matrix", *_DELIMITERS),
+    "query": ("form", "deepObject", *_DELIMITERS),
+    "header": ("simple", *_DELIMITERS),
     "cookie": ("form",),
 }
 _RESERVED_BUT_HARMLESS = ":/?@!$'()*,"
@@ -32,10 +33,10 @@ class Parameter:
 
     @classmethod
     def described(cls, name: str, location: str, node: JsonObject, *, as_json: bool = False) -> "Parameter":
-        if location not in _STYLES:
-            raise DefinitionError(f"The parameter {name!r} must be `in` one of {', '.join(_STYLES)}.")
-        style = node.get("style") or _STYLES[location][0]
-        if style not in _STYLES[location]:
+        if location not in STYLES:
+            raise DefinitionError(f"The parameter {name!r} must be `in` one of {', '.join(STYLES)}.")
+        style = node.get("style") or STYLES[location][0]
+        if style not in STYLES[location]:
             raise DefinitionError(f"The {location} parameter {name!r} cannot have the style {style!r}.")
         explode = bool(node.get("explode", style == "form"))
         return cls(name, location, style, explode, as_json, location == "query" and bool(node.get("allowReserved")))
@@ -46,10 +47,10 @@ class Parameter:
             return "".join(f";{key}={text}" for key, text in self._pairs(value, escape, ","))
         if self.style == "label":
             return "." + self._joined(value, escape, "." if self.explode else ",")
-        return self._joined(value, escape, ",")
+        return self._joined(value, escape, quote(self._delimiter, safe=","))
 
     def in_header(self, value: Json) -> str:
-        return self._joined(self._prepared(value), str, ",")
+        return self._joined(self._prepared(value), str, self._delimiter)
 
     def in_pairs(self, value: Json) -> list[tuple[str, str]]:
         """Escaped names and values, for a query, a form or cookies."""
@@ -57,7 +58,11 @@ class Parameter:
         if self.style == "deepObject":
             return _bracketed(self.name, value)
         escaped = partial(quote, safe=_RESERVED_BUT_HARMLESS) if self.allow_reserved else escape
-        return self._pairs(value, escaped, _QUERY_DELIMITERS[self.style])
+        return self._pairs(value, escaped, quote(self._delimiter, safe=","))
+
+    @property
+    def _delimiter(self) -> str:
+        return _DELIMITERS.get(self.style, ",")
 
     def _prepared(self, value: Json) -> Json:
         return as_json_text(value) if self.as_json else value

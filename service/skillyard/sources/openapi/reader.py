@@ -10,12 +10,13 @@ from skillyard.core.errors import DefinitionError
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject
 from skillyard.sources.carrier import HEADER_NAME, needs_of
-from skillyard.sources.openapi.bodies import Body, is_binary, is_text
+from skillyard.sources.openapi.bodies import Bodies, is_binary, is_text
 from skillyard.sources.openapi.document import Document, field
 from skillyard.sources.openapi.operation import Api, Operation, fixed_query
 from skillyard.sources.openapi.parameters import Parameter
 from skillyard.sources.openapi.paths import PLACEHOLDER, route
 from skillyard.sources.openapi.schemas import Schemas
+from skillyard.sources.openapi.swagger import modern_operation
 from skillyard.sources.responses import essence, http_url, is_json
 
 _MANAGED_HEADERS = frozenset(
@@ -62,10 +63,14 @@ class OperationReader:
 
     def skill(self, name: str, listed: Listed) -> Skill:
         template, path_item, node = listed.template, listed.path_item, listed.node
+        if self._document.is_swagger:
+            scheme = self._spec_url.scheme if self._spec_url else "https"
+            node = modern_operation(self._document, path_item, node, scheme)
+            path_item = path_item | {"parameters": []}
         server = self._base_url or self._server(node, path_item, self._document.root)
         request_body = self._document.resolve(field(node, "requestBody", dict), "`requestBody`")
         content = field(request_body, "content", dict)
-        body = Body.described(content, self._schemas) if content else None
+        body = Bodies.described(content, listed.method, self._schemas) if content else None
         configured = self._configured(server, template)
         declared = [
             item for item in self._declared(template, path_item, node) if _identity(item.parameter) not in configured
@@ -75,7 +80,7 @@ class OperationReader:
         properties = {argument: item.schema for argument, item in arguments.items()}
         required = [argument for argument, item in arguments.items() if item.required]
         if body:
-            properties["body"] = _described(body.schema, request_body, overriding=body.kind != "file")
+            properties["body"] = _described(body.schema, request_body, overriding=not body.is_file)
             required += ["body"] if request_body.get("required") else []
         schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
@@ -87,6 +92,8 @@ class OperationReader:
             parameters=self._schemas.with_definitions(schema),
             run=operation.run,
             idempotent=operation.idempotent,
+            lane=self._source,
+            read_only=operation.idempotent,
             credentials=needs_of(self._api.carrier),
             source=self._source,
         )

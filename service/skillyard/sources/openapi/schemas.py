@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from skillyard.core.errors import DefinitionError
 from skillyard.core.values import Json, JsonObject
 from skillyard.sources.openapi.document import Document
+from skillyard.sources.openapi.swagger import modern_schema
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 
@@ -17,7 +18,7 @@ _SCHEMAS = frozenset(
     | {"unevaluatedItems", "unevaluatedProperties"}
 )
 _DROPPED = frozenset(
-    {"$id", "$schema", "$anchor", "$defs", "definitions", "$ref"}
+    {"$id", "$schema", "$anchor", "$recursiveAnchor", "$defs", "definitions", "$ref"}
     | {"nullable", "discriminator", "example", "xml", "externalDocs"}
 )
 _ANNOTATIONS = frozenset({"title", "description", "default", "deprecated", "readOnly", "writeOnly", "examples"})
@@ -73,6 +74,8 @@ class Schemas:
         if not isinstance(node, dict):
             raise DefinitionError(f"A schema must be an object, not {node!r:.60}.")
         into.size += 1
+        if self._document.is_swagger:
+            node = modern_schema(node)
         schema: JsonObject = {}
         for key, value in node.items():
             if key in _DROPPED or key.startswith("x-") or (value is None and key not in ("const", "default")):
@@ -86,16 +89,16 @@ class Schemas:
             schema[key] = value
         _modernise(schema, node)
         if "$ref" in node:
-            schema = self._beside(_as_object(self._refer(node["$ref"], into)), schema)
+            schema = self._beside(_as_object(self._refer(self._document.canonical(node["$ref"]), into)), schema)
         schema = _not_requiring(schema, set(_read_only(schema)))
         return _or_null(schema) if node.get("nullable") is True else schema
 
     def _beside(self, target: JsonObject, siblings: JsonObject) -> JsonObject:
-        if self._document.is_3_0 or siblings.keys() <= _ANNOTATIONS:
+        if self._document.ignores_beside_references or siblings.keys() <= _ANNOTATIONS:
             return target | {key: value for key, value in siblings.items() if key in _ANNOTATIONS}
         return siblings | {"allOf": [target, *_branches(siblings, "allOf")]}
 
-    def _refer(self, reference: Json, into: _Converted) -> Json:
+    def _refer(self, reference: str, into: _Converted) -> Json:
         if isinstance(target := self._document.target(reference), bool):
             return target
         self._document.resolve({"$ref": reference}, f"The schema at {reference}")
@@ -123,7 +126,7 @@ class Schemas:
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:
-            name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2])
+            name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rstrip("#").rpartition("/")[2])
             while name in self._references:
                 name += "_"
             self._names[reference], self._references[name] = name, reference
