@@ -12,10 +12,13 @@ import anyio
 from mcp import Client, MCPError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.types import Tool, ToolListChangedNotification
+from mcp.types import INVALID_REQUEST, ErrorData, ResourceListChangedNotification, Tool, ToolListChangedNotification
 
 from skillyard.core.redaction import redact_log
+from skillyard.sources.mcp.paging import Pages, has_resources, list_tools
+from skillyard.sources.mcp.questions import ASKED_MIDWAY, offer_only_what_can_wait
 from skillyard.sources.mcp.settings import McpSettings
+from skillyard.sources.mcp.tasks import wait_for_tasks
 from skillyard.sources.mcp.transports import open_transport
 
 logger = logging.getLogger(__name__)
@@ -25,7 +28,6 @@ ANSWER_SECONDS = 60.0
 POLL_SECONDS = 30.0
 _FIRST_DELAY, _LAST_DELAY = 0.25, 30.0
 _CLOSE_SECONDS = 5.0
-_MAX_PAGES = 1000
 
 Report: TypeAlias = Callable[["Connection"], None]
 
@@ -39,7 +41,9 @@ class Connection:
     def __init__(
         self, settings: McpSettings, report: Report, latest: Callable[[], Awaitable[McpSettings]] | None = None
     ) -> None:
-        self.tools: list[Tool] | None = None
+        self.tools: Pages[Tool] | None = None
+        self.has_resources = False
+        self.refused_questions = 0
         self.fault: str | None = None
         self._settings = settings
         self._report = report
@@ -115,22 +119,32 @@ class Connection:
         error = await self._connect(self._modes[0])
         if isinstance(error, MCPError) and (error := await self._connect(self._modes[1])) is None:
             self._modes.reverse()
+        # Only a server that answered, and refused, may be one on the old SSE transport.
+        was_refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+        if was_refused and self._settings.url and await self._connect("legacy", over_sse=True) is None:
+            return None
         return None if error is None else _cause(error, self._settings)
 
-    async def _connect(self, mode: str) -> BaseException | None:
+    async def _connect(self, mode: str, *, over_sse: bool = False) -> BaseException | None:
         worked = False
 
         async def on_message(message: object) -> None:
-            if isinstance(message, ToolListChangedNotification):
+            if isinstance(message, ToolListChangedNotification | ResourceListChangedNotification):
                 self._wake.set()
 
         try:
             with anyio.fail_after(ANSWER_SECONDS) as limit:
                 settings = await self._latest() if self._latest else self._settings
-                transport = open_transport(settings, on_exit=self._hold)
+                transport = open_transport(settings, on_exit=self._hold, over_sse=over_sse)
                 async with (
                     Client(
-                        transport, mode=mode, message_handler=on_message, cache=None, validate_tool_results=False
+                        transport,
+                        mode=mode,
+                        message_handler=on_message,
+                        elicitation_callback=self._refuse_question,
+                        middleware=[offer_only_what_can_wait, wait_for_tasks],
+                        cache=None,
+                        validate_tool_results=False,
                     ) as client,
                     anyio.create_task_group() as helpers,
                 ):
@@ -145,6 +159,10 @@ class Connection:
             logger.debug("An MCP connection ended", exc_info=True)
             return None if worked else _first(error)
         return None
+
+    async def _refuse_question(self, context: object, params: object) -> ErrorData:
+        self.refused_questions += 1
+        return ErrorData(code=INVALID_REQUEST, message=ASKED_MIDWAY)
 
     async def _watch(self, client: Client) -> None:
         """The tool list is also the sign of life, as the current revision has no ping. Raises when there is none."""
@@ -162,16 +180,10 @@ class Connection:
 
     async def _check(self, client: Client) -> None:
         self._wake.clear()
-        tools: list[Tool] = []
-        cursor = None
-        for _ in range(_MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
-            tools += page.tools
-            if not (cursor := page.next_cursor):
-                self.tools = tools
-                self._settle(client, None)
-                return
-        raise RuntimeError("its list of tools does not end")
+        tools = await list_tools(client)
+        self.has_resources = self.has_resources or await has_resources(client)
+        self.tools = tools
+        self._settle(client, None)
 
     async def _listen(self, client: Client) -> None:
         """Older revisions announce changes unasked. A server that refuses to announce them is left to the poll."""

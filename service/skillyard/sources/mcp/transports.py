@@ -8,7 +8,9 @@ from typing import Any
 import httpx2
 from anyio.abc import ObjectReceiveStream
 from mcp import StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._per_request_error import PerRequestError
 
 from skillyard.sources.mcp.settings import McpSettings
 from skillyard.sources.outcomes import MAX_REPLY_BYTES
@@ -24,8 +26,14 @@ class ReplyTooLarge(httpx2.RequestError):
     pass
 
 
+class PostFailed(PerRequestError):
+    """On the old SSE transport, any other exception would stop all sending and leave the call without an answer."""
+
+
 @asynccontextmanager
-async def open_transport(settings: McpSettings, on_exit: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
+async def open_transport(
+    settings: McpSettings, on_exit: Callable[[], None], *, over_sse: bool = False
+) -> AsyncIterator[tuple[Any, Any]]:
     if settings.url is None:
         # The SDK passes on only HOME, LOGNAME, PATH, SHELL, TERM and USER, and then `env`.
         program, *arguments = settings.command
@@ -33,18 +41,39 @@ async def open_transport(settings: McpSettings, on_exit: Callable[[], None]) -> 
         async with stdio_client(server, errlog=sys.__stderr__ or sys.stderr) as (read, write):
             yield _Watched(read, on_exit), write
         return
+    # Only connecting has a limit of its own: a call's timeout bounds the rest.
+    http = (_SseClient if over_sse else httpx2.AsyncClient)(
+        headers={"accept-encoding": "identity", **settings.headers},
+        timeout=httpx2.Timeout(None, connect=10),
+        limits=httpx2.Limits(max_connections=None),
+        event_hooks={"response": [_inspect]},
+    )
+    if over_sse:
+        async with sse_client(
+            settings.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_REPLY_BYTES
+        ) as (read, write):
+            yield _Watched(read, on_exit), write
+        return
     async with (
-        httpx2.AsyncClient(
-            headers={"accept-encoding": "identity", **settings.headers},
-            timeout=httpx2.Timeout(None, connect=10),
-            limits=httpx2.Limits(max_connections=None),
-            event_hooks={"response": [_inspect]},
-        ) as http,
+        http,
         streamable_http_client(
             settings.url, http_client=http, max_sse_event_size=MAX_REPLY_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield streams
+
+
+class _SseClient(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        if request.method != "POST":
+            return await super().send(request, **options)
+        try:
+            response = await super().send(request, **options)
+            if response.is_error:
+                raise HttpRefusal(response.status_code)
+        except httpx2.RequestError as error:
+            raise PostFailed(type(error).__name__) from error
+        return response
 
 
 class _Watched(ObjectReceiveStream[Any]):
