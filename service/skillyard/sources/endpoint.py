@@ -9,7 +9,7 @@ from msgspec import Struct
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, JsonObject
 from skillyard.sources.carrier import Carrier, carrier_of, needs_of
-from skillyard.sources.outcomes import leaves_unknown, passed_on
+from skillyard.sources.outcomes import leaves_unknown, passed_on, saved
 
 if TYPE_CHECKING:
     import httpx
@@ -55,6 +55,8 @@ def endpoint_skill(name: str, endpoint: Endpoint, client: "httpx.AsyncClient") -
         if reply.status >= 400 and (error := passed_on(reply.error_body, is_unknown=is_unknown)):
             raise error
         reply.raise_for_status(idempotent=endpoint.idempotent)
+        if reply.content and reply.media_type.startswith("image/"):
+            return await saved(ctx, reply.content, "image", reply.media_type)
         return reply.json() if reply.content else None
 
     return Skill(

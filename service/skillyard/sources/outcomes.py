@@ -68,4 +68,5 @@ async def saved(ctx: "Context", content: bytes, name: str, media_type: str) -> J
         artifact = await ctx.files.write(path, content)
     except SkillyardError as error:
         raise SkillError(f"The call did run, but its file was not kept. {error}", code="invalid_result") from error
-    return {"path": path, "artifact_id": artifact.artifact_id, "media_type": media_type, "size": len(content)}
+    file = {"path": path, "artifact_id": artifact.artifact_id, "media_type": media_type, "size": len(content)}
+    return {"type": "image"} | file if media_type.startswith("image/") else file

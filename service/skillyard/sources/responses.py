@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from email.message import Message
 
 import httpx
 
@@ -44,13 +43,13 @@ class Reply:
     @property
     def text(self) -> str:
         """Raises `ValueError` when the bytes are not text in the stated charset."""
-        described = Message()
-        described["content-type"] = self.headers.get("content-type", "")
+        # The other headers describe the bytes as they were sent, before they were decompressed.
+        headers = [(name, value) for name, value in self.headers.raw if name.lower() == b"content-type"]
+        response = httpx.Response(200, headers=headers, content=self.content, default_encoding=json.detect_encoding)
         try:
-            charset = described.get_content_charset() or json.detect_encoding(self.content)
-            return self.content.decode(charset).removeprefix("\ufeff")
-        except LookupError:
-            return self.content.decode()
+            return self.content.decode(response.encoding or "utf-8").removeprefix("\ufeff")
+        except LookupError as error:
+            raise ValueError(error) from None
 
     def json(self) -> Json:
         try:

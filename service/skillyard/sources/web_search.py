@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import httpx
 
 BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
+BRAVE_WORDS = 50
 DEFAULT_RESULTS = 5
 PARAMETERS = {
     "type": "object",
@@ -96,10 +97,16 @@ def _endpoint(settings: WebSearchSettings) -> str:
 def _request(settings: WebSearchSettings, query: str, limit: int) -> "httpx.Request":
     import httpx
 
-    headers, params = {"accept": "application/json"}, {"q": query, "format": "json"}
     if settings.provider == "brave":
-        headers["x-subscription-token"] = (settings.api_key or "").strip()
+        if (words := len(query.split())) > BRAVE_WORDS:
+            message = f"The query has {words} words, and Brave takes at most {BRAVE_WORDS}. Shorten it."
+            raise SkillError(message, "invalid_arguments")
+        headers = {"accept": "application/json", "x-subscription-token": (settings.api_key or "").strip()}
         params = {"q": query, "count": str(limit), "text_decorations": "false"}
+    else:
+        # SearXNG's limiter turns away a request without these. `format` decides what the reply is.
+        headers = {"accept": "application/json, text/html;q=0.9", "accept-language": "en"}
+        params = {"q": query, "format": "json"}
     return httpx.Request("GET", _endpoint(settings), params=params, headers=headers)
 
 
