@@ -18,6 +18,7 @@ def test_the_public_names_are_these_and_each_can_be_imported():
             "SkillyardError",
             "create_app",
             "hook",
+            "resource",
             "skill",
         ],
         True,

@@ -11,6 +11,7 @@ from skillyard.core.policies import Approval, Limit, Retry
 from skillyard.core.skills import Skill
 from skillyard.provider import Provider
 from skillyard.sources.functions import hook, skill
+from skillyard.sources.resources import resource
 
 if TYPE_CHECKING:
     from skillyard.app import create_app
@@ -30,6 +31,7 @@ __all__ = [
     "SkillyardError",
     "create_app",
     "hook",
+    "resource",
     "skill",
 ]
 

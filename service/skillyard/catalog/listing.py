@@ -13,8 +13,9 @@ from skillyard.core.errors import InvalidRequest
 from skillyard.core.models import Tool
 from skillyard.core.names import alias
 from skillyard.core.permissions import Caller, Grants
+from skillyard.core.policies import Approval, Condition, Limit, Retry
 from skillyard.core.skills import Problem, Skill, SkillFolder
-from skillyard.core.values import JsonObject
+from skillyard.core.values import Json, JsonObject
 from skillyard.search import SkillSearch
 
 SEARCH_LIMIT = 10
@@ -22,8 +23,15 @@ SEARCH_LIMIT = 10
 ToolFormat: TypeAlias = Literal["openai", "responses", "anthropic", "gemini", "bedrock"]
 
 
+class ApprovalInfo(Struct):
+    """`when` is true for every call, a flow's condition, or "function" for one that is written in Python."""
+
+    when: Json
+    editable: list[str]
+
+
 class SkillInfo(Struct):
-    """A skill's description, schemas and options."""
+    """A skill's description, schemas and options. `approval` says whether it has any `approvals`."""
 
     name: str
     description: str
@@ -36,6 +44,13 @@ class SkillInfo(Struct):
     approval: bool
     replayable: bool
     source: str
+    approvals: list[ApprovalInfo]
+    retry: Retry | None
+    limit: Limit | None
+    reconcile: str | None
+    undo: str | None
+    on_failure: Literal["undo"] | None
+    isolated: bool
 
 
 class SkillList(Struct):
@@ -68,8 +83,16 @@ async def list_skills(
 
 
 def skill_info(skill: Skill) -> SkillInfo:
+    approvals = [_approval_info(approval) for approval in skill.approvals]
     fields = {name: getattr(skill, name) for name in SkillInfo.__struct_fields__ if name != "alias"}
+    fields.update(approval=bool(approvals), approvals=approvals)
     return SkillInfo(alias=alias(skill.name), **fields)
+
+
+def _approval_info(approval: Approval) -> ApprovalInfo:
+    when = approval.when
+    shown = True if when is None else when.written if isinstance(when, Condition) else "function"
+    return ApprovalInfo(shown, list(approval.editable))
 
 
 def definitions(snapshot: Snapshot, skills: Iterable[Skill], format: ToolFormat | None) -> list[JsonObject]:

@@ -1,14 +1,15 @@
 """Merges what the sources yield into one snapshot."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
+from skillyard.catalog.policies import govern, policy_problems
 from skillyard.catalog.snapshot import Registered, Snapshot
 from skillyard.core.errors import DefinitionError
 from skillyard.core.hooks import Hook
-from skillyard.core.skills import Loaded, Problem, Skill, SkillFolder
+from skillyard.core.skills import Loaded, PolicyTable, Problem, Skill, SkillFolder
 
 Named = TypeVar("Named", Skill, SkillFolder)
 
@@ -33,7 +34,13 @@ class Catalog:
         """`checks` find the problems that show only when all sources are together."""
         self.checks = list(checks)
         self._sources: dict[Origin, tuple[Loaded, dict[Skill, Registered], list[Problem]]] = {}
+        self._tables: Sequence[PolicyTable] = ()
+        # Kept between merges, since the search index knows an unchanged skill by its identity.
+        self._governed: dict[Registered, Registered] = {}
         self._snapshot: Snapshot | None = None
+
+    def set_policies(self, tables: Sequence[PolicyTable]) -> None:
+        self._tables, self._governed, self._snapshot = tables, {}, None
 
     def publish(self, origin: Origin, loaded: Loaded) -> list[Problem]:
         """Replace all that `origin` gave before. Returns the problems of the skills whose schemas were refused."""
@@ -56,7 +63,8 @@ class Catalog:
     def snapshot(self) -> Snapshot:
         if self._snapshot is None:
             merged = self._merge()
-            found = [problem for check in self.checks for problem in check(merged)]
+            found = policy_problems(merged, list(self._governed), self._tables)
+            found += [problem for check in self.checks for problem in check(merged)]
             self._snapshot = replace(merged, problems=[*merged.problems, *found])
         return self._snapshot
 
@@ -72,8 +80,10 @@ class Catalog:
             # Replacing a bundled skill is what a user means to do, so it is no problem.
             problems += [*loaded.problems, *refused, *([] if origin.rank is Rank.BUNDLED else clashes)]
             hooks += [hook for hook in loaded.hooks if hook not in hooks]
-        public = {name: registered[skill] for name, skill in skills.items() if not skill.internal}
-        internal = {name: registered[skill] for name, skill in skills.items() if skill.internal}
+        winners = [registered[skill] for skill in skills.values()]
+        self._governed = {winner: self._governed.get(winner) or govern(winner, self._tables) for winner in winners}
+        public = {each.skill.name: each for each in self._governed.values() if not each.skill.internal}
+        internal = {each.skill.name: each for each in self._governed.values() if each.skill.internal}
         return Snapshot(public, folders, problems, hooks, internal)
 
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 
+from skillyard.catalog.suggestions import NameIndex
 from skillyard.core.errors import SkillError
 from skillyard.core.hooks import Hook
 from skillyard.core.models import Tool
@@ -13,7 +14,7 @@ from skillyard.core.names import alias
 from skillyard.core.permissions import Grants
 from skillyard.core.policies import Limit
 from skillyard.core.skills import Problem, Skill, SkillFolder
-from skillyard.core.values import digest, shorten
+from skillyard.core.values import JsonObject, digest, shorten
 from skillyard.schema import Validator, simplify
 
 NAME_PREFIX = "functions."
@@ -27,6 +28,12 @@ class Registered:
         self.parameters = Validator(skill.parameters)
         self.returns = None if skill.returns is None else Validator(skill.returns)
 
+    def with_options_of(self, skill: Skill) -> "Registered":
+        """For a skill with the same name, description and schemas."""
+        twin = copy(self)
+        twin.skill = skill
+        return twin
+
     def name_repairs(self, called_as: str) -> list[str]:
         is_prefixed = called_as.startswith(NAME_PREFIX) and not self.skill.name.startswith(NAME_PREFIX)
         return [f"Removed the prefix {NAME_PREFIX!r} from the skill's name."] if is_prefixed else []
@@ -39,6 +46,16 @@ class Registered:
     @cached_property
     def tool(self) -> Tool:
         return Tool(alias(self.skill.name), self.skill.description, simplify(self.skill.parameters))
+
+    @property
+    def properties(self) -> JsonObject:
+        """Each parameter's schema, also of those behind a reference or in a union."""
+        properties: JsonObject = self.tool.parameters["properties"]
+        return properties
+
+    @property
+    def defaults(self) -> JsonObject:
+        return {name: schema["default"] for name, schema in self.properties.items() if "default" in schema}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +72,19 @@ class Snapshot:
         return {name: self.registered[name].skill for name in sorted(self.registered)}
 
     @cached_property
+    def all_skills(self) -> Mapping[str, Skill]:
+        """The internal ones too, for whoever writes or runs the service."""
+        return {**self.skills, **{name: self.internal[name].skill for name in sorted(self.internal)}}
+
+    @cached_property
+    def _names(self) -> NameIndex:
+        return NameIndex(self.registered)
+
+    @cached_property
+    def _all_names(self) -> NameIndex:
+        return NameIndex(self.all_skills) if self.internal else self._names
+
+    @cached_property
     def _aliases(self) -> Mapping[str, Registered]:
         return {alias(name): registered for name, registered in self.registered.items()}
 
@@ -62,8 +92,8 @@ class Snapshot:
     def limits(self) -> Mapping[str, Limit]:
         """Each name's limit, as strict as any skill that gives the name has it."""
         named = defaultdict(list)
-        for registered in *self.registered.values(), *self.internal.values():
-            if limit := registered.skill.limit:
+        for skill in self.all_skills.values():
+            if limit := skill.limit:
                 named[limit.name].append(limit)
         return {
             name: Limit(
@@ -93,11 +123,16 @@ class Snapshot:
         return self.find(name) is not None
 
     def unknown(self, name: str, grants: Grants) -> SkillError:
-        names = {skill.name.lower(): skill.name for skill in self.visible(grants)}
-        wanted = name[:200].lower().removeprefix(NAME_PREFIX)
-        near = [names[match] for match in get_close_matches(wanted, names, 3)]
-        near = near or [known for lower, known in names.items() if lower.endswith(f".{wanted}")][:3]
-        hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-        return SkillError(
-            f"There is no skill named {shorten(name, 200)!r}.{hint}", "unknown_skill", details={"suggestions": near}
-        )
+        return _unknown(name, self._names, grants)
+
+    def unknown_to_author(self, name: str) -> SkillError:
+        """For a problem in a file, where an internal skill may be suggested too."""
+        return _unknown(name, self._all_names, Grants())
+
+
+def _unknown(name: str, index: NameIndex, grants: Grants) -> SkillError:
+    near = index.nearest(name[:200].lower().removeprefix(NAME_PREFIX), partial(grants.allows, "skills"))
+    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    return SkillError(
+        f"There is no skill named {shorten(name, 200)!r}.{hint}", "unknown_skill", details={"suggestions": near}
+    )

@@ -1,14 +1,18 @@
 """The commands `skills` and `check`."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
+import msgspec
 
 from skillyard.cli.common import json_option, print_json, printable, run_command, runtime_options
 from skillyard.core.permissions import Caller
-from skillyard.core.skills import Problem, Skill
+from skillyard.core.skills import POLICY_TYPES, Problem, Skill
+from skillyard.core.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from skillyard.runtime import Runtime
@@ -59,24 +63,24 @@ def skills(
 @runtime_options
 @json_option
 def check(name: str | None, as_json: bool, **flags: Any) -> None:
-    """Lint the skills, or one of them. It fails on whatever loading only warns of."""
+    """Lint the skills, or one of them, and show their policies. It fails on whatever loading only warns of."""
 
     async def lint_all(runtime: "Runtime", out: TextIO) -> int:
-        from skillyard.core.permissions import Grants
-
         snapshot = runtime.catalog.snapshot
-        chosen = [skill for skill in snapshot.skills.values() if name in (None, skill.name)]
+        chosen = [skill for skill in snapshot.all_skills.values() if name in (None, skill.name)]
         problems = list(snapshot.problems)
         if name and name in snapshot.folders:
             problems = [problem for problem in problems if problem.source.startswith(snapshot.folders[name].source)]
         elif name and chosen:
-            problems = []
+            problems = [problem for problem in problems if _concerns(problem, chosen[0])]
         elif name:
-            problems.append(Problem(name, snapshot.unknown(name, Grants()).message))
+            problems.append(Problem(name, snapshot.unknown_to_author(name).message))
         problems += [problem for skill in chosen for problem in _lint(skill)]
+        policies = {skill.name: shown for skill in chosen if (shown := _policies(skill))}
         if as_json:
-            print_json({"skills": len(chosen), "problems": problems}, out)
+            print_json({"skills": len(chosen), "problems": problems, "policies": policies}, out)
         else:
+            _print_policies(policies, out)
             _print_problems(problems, out)
             click.echo(
                 f"Checked {len(chosen)} skills: {len(problems) or 'no'} problem{'s' * (len(problems) != 1)}.", out
@@ -84,6 +88,37 @@ def check(name: str | None, as_json: bool, **flags: Any) -> None:
         return 1 if problems else 0
 
     run_command(flags, "inspect", lint_all)
+
+
+def _concerns(problem: Problem, skill: Skill) -> bool:
+    """Whether it is a fault in the skill's own policies, or in a table that matches it."""
+    table = re.match(r'\[policy\."(.*?)"\]: ', problem.message)
+    return fnmatchcase(skill.name, table[1]) if table else problem.message.startswith(f"{skill.name}: ")
+
+
+def _policies(skill: Skill) -> JsonObject:
+    from skillyard.catalog.listing import skill_info
+
+    info = skill_info(skill)
+    options = {option: getattr(info, option, None) or getattr(skill, option) for option in ("approvals", *POLICY_TYPES)}
+    return {option: msgspec.to_builtins(value) for option, value in options.items() if value}
+
+
+def _print_policies(policies: dict[str, JsonObject], out: TextIO) -> None:
+    for name, options in policies.items():
+        click.secho(name, out, bold=True)
+        approvals = [("approval", approval) for approval in options.pop("approvals", ())]
+        for option, value in *approvals, *options.items():
+            click.echo(printable(f"  {option}: {_setting(value)}"), out)
+
+
+def _setting(value: Json) -> str:
+    def text(part: Json) -> str:
+        return part if isinstance(part, str) else msgspec.json.encode(part).decode()
+
+    if not isinstance(value, dict):
+        return text(value)
+    return " ".join(f"{key}={text(part)}" for key, part in value.items() if part not in (None, []))
 
 
 def _lint(skill: Skill) -> Iterator[Problem]:

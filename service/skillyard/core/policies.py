@@ -1,5 +1,6 @@
 """The options that govern a call's whole life."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -7,20 +8,32 @@ import msgspec
 from msgspec import Meta, Struct
 
 from skillyard.core.errors import DefinitionError
-from skillyard.core.values import JsonObject
+from skillyard.core.values import Json, JsonObject
 
 YEAR_SECONDS = 365 * 24 * 3600
 
 
-class Approval(Struct, frozen=True):
+class Condition(Struct, frozen=True):
+    """A flow's condition as an approval's `when`. It sees the default of an argument that was not given."""
+
+    written: Json
+    reads: frozenset[str]
+    holds: Callable[[JsonObject], bool]
+    defaults: JsonObject
+
+    def __call__(self, arguments: JsonObject) -> bool:
+        return self.holds(self.defaults | arguments)
+
+
+class Approval(Struct, frozen=True, forbid_unknown_fields=True):
     """Ask a person first: always, or if `when` holds for the arguments or raises. They may change `editable` ones."""
 
     when: Callable[[JsonObject], object] | None = None
     editable: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not (self.when is None or callable(self.when)):
-            raise DefinitionError(f"An approval's `when` must be a function of the arguments, not {self.when!r}.")
+        if not (self.when is None or callable(self.when)) or inspect.iscoroutinefunction(self.when):
+            raise DefinitionError(f"An approval's `when` must be a sync function of the arguments, not {self.when!r}.")
         _check(self, "editable", list[str])
 
 
@@ -29,7 +42,7 @@ class Retry(Struct, frozen=True, forbid_unknown_fields=True):
 
     attempts: Annotated[int, Meta(ge=1, description="Tries in all, the first included.")] = 3
     delay: Annotated[float, Meta(ge=0, le=YEAR_SECONDS, description="Seconds before the second try.")] = 1
-    factor: Annotated[float, Meta(ge=1, description="Each pause is this many times the one before.")] = 2
+    factor: Annotated[float, Meta(ge=1, le=10**6, description="Each pause is this many times the one before.")] = 2
     max_delay: Annotated[float, Meta(ge=0, le=YEAR_SECONDS, description="The longest pause, in seconds.")] = 300
 
     def __post_init__(self) -> None:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Struct
+import msgspec
+from msgspec import Meta, Struct
 
 from skillyard.core.credentials import CredentialNeed
 from skillyard.core.errors import DefinitionError
@@ -15,6 +16,17 @@ from skillyard.core.policies import Approval, Limit, Retry
 from skillyard.core.values import Json, JsonObject
 
 NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+
+SkillName: TypeAlias = Annotated[str, Meta(pattern=f"^{NAME.pattern}$")]
+POLICY_TYPES: dict[str, Any] = {
+    "retry": Retry | None,
+    "limit": Limit | None,
+    "reconcile": SkillName | None,
+    "undo": SkillName | None,
+    "on_failure": Literal["undo"] | None,
+    "internal": bool,
+    "isolated": bool,
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +70,11 @@ class Skill:
         own = self.approval if isinstance(self.approval, Approval) else Approval()
         return [own, *self.added_approvals] if self.approval else list(self.added_approvals)
 
+    def problem(self, option: str, message: str) -> "Problem":
+        """A fault in one of its options, at the place where that is declared."""
+        file, _, line = self.source.rpartition(":")
+        return Problem(file, message, int(line)) if file and line.isdecimal() else Problem(self.source, message)
+
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not NAME.fullmatch(self.name):
             raise DefinitionError(f"The skill name {self.name!r} must be 1 to 128 of A-Z, a-z, 0-9, '_', '.' and '-'.")
@@ -65,6 +82,16 @@ class Skill:
             raise DefinitionError(f"The description of {self.name} must be a string.")
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             raise DefinitionError(f"The timeout of {self.name} must be a positive number of seconds.")
+        for option, kind in POLICY_TYPES.items():
+            if (value := getattr(self, option)) is not getattr(Skill, option):
+                object.__setattr__(self, option, checked_option(self.name, option, value, kind))
+
+
+def checked_option(skill: str, option: str, value: object, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise DefinitionError(f"The option {option} of {skill} is invalid: {str(error).rstrip('.')}.") from None
 
 
 class SkillFolder(Struct, frozen=True):
@@ -86,6 +113,19 @@ class Problem(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.source}{'' if self.line is None else f':{self.line}'}: {self.message}"
+
+
+class PolicyTable(Struct, frozen=True):
+    """What the operator sets for the skills that match a glob. `options` holds fields of `Skill`."""
+
+    glob: str
+    options: dict[str, Any]
+    approval: Approval | bool | None
+    source: str
+    line: int | None
+
+    def problem(self, message: str, severity: str = "error") -> Problem:
+        return Problem(self.source, f'[policy."{self.glob}"]: {message}', self.line, severity)
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,13 @@ from skillyard.core.skills import Loaded, Problem
 from skillyard.runtime.storage import private_paths
 from skillyard.runtime.watching import changes, fingerprint
 from skillyard.settings import Settings
+from skillyard.settings.policies import policy_tables
 from skillyard.sources.flows import FlowFiles
 from skillyard.sources.folders import folder_skills, is_skill_folder, scan_folders
-from skillyard.sources.python_files import KEPT, PythonFiles
+from skillyard.sources.functions import resources_of
+from skillyard.sources.last_good import KEPT
+from skillyard.sources.python_files import PythonFiles
+from skillyard.sources.resources import follow_reload
 from skillyard.sources.sandbox import Sandbox, run_python_skill
 
 DEFAULT_DIRECTORY = Path("skills")
@@ -82,6 +86,7 @@ class Directory:
 class Directories:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._catalog = catalog
+        catalog.set_policies(policy_tables(settings.policy, settings.config))
         sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings))
         self._directories = [Directory(path, sandbox.hidden) for path in dict.fromkeys(_chosen(settings))]
         self._folder_skills = Loaded(folder_skills(lambda: catalog.snapshot.folders, sandbox))
@@ -100,9 +105,11 @@ class Directories:
                 earlier = directory.loaded
                 await _beside_the_loop(partial(directory.reload, directory.path in reported), stop)
                 if directory.loaded is not earlier:
-                    known = set(self._catalog.snapshot.problems)
+                    before = self._catalog.snapshot
                     self._publish(directory)
-                    for problem in set(self._catalog.snapshot.problems) - known:
+                    after = self._catalog.snapshot
+                    follow_reload(resources_of(before.all_skills.values()), resources_of(after.all_skills.values()))
+                    for problem in set(after.problems) - set(before.problems):
                         logger.warning("%s", problem)
 
     def _publish(self, directory: Directory) -> None:

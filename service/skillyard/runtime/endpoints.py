@@ -37,16 +37,17 @@ class Endpoints:
     async def put(self, name: str, endpoint: Endpoint) -> Skill:
         skill = endpoint_skill(name, endpoint, self._client())
         Registered(skill)
-        holder = self._catalog.snapshot.skills.get(name)
+        holder = self._catalog.snapshot.all_skills.get(name)
         if holder is not None and holder.source != skill.source:
             raise Conflict(f"The name {name} is taken by a skill from {holder.source}. Choose another.")
         await self._entries.put(SERVICE_TENANT, SPACE, name, msgspec.json.encode(endpoint))
         await self._announce(name)
-        return skill
+        # The catalogue's copy has the operator's policies too.
+        return self._catalog.snapshot.all_skills.get(name, skill)
 
     async def delete(self, name: str) -> None:
         if not (NAME.fullmatch(name) and await self._entries.delete(SERVICE_TENANT, SPACE, name)):
-            if holder := self._catalog.snapshot.skills.get(name):
+            if holder := self._catalog.snapshot.all_skills.get(name):
                 raise Conflict(f"{name} comes from {holder.source}, and only skills registered here can be removed.")
             raise NotFound(f"There is no skill named {name!r}.")
         await self._announce(name)

@@ -1,15 +1,19 @@
 """What can be learnt from any callable without deriving a schema."""
 
+import builtins
 import functools
 import inspect
 import re
 import sys
+from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from types import NoneType, UnionType
-from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, TypeVar, Union, get_args, get_origin
 
 from skillyard.schema.scope import Scope
+
+Marker = TypeVar("Marker")
 
 
 def describe(function: Callable[..., object]) -> str:
@@ -24,6 +28,30 @@ def context_parameters(function: Callable[..., object], context_type: type) -> l
         parameters = open_parameters(function)
         return [parameter.name for parameter in parameters if takes_context(parameter, scope, context_type)]
     return []
+
+
+def marked_parameters(function: Callable[..., object], marker_type: type[Marker]) -> dict[str, Marker]:
+    """Each parameter that is `Annotated` with such a marker, and that marker. It never fails."""
+    try:
+        scope, parameters = Scope.of_function(innermost(function)), open_parameters(function)
+    except (TypeError, ValueError, AttributeError):
+        return {}
+    # The marked type may have been imported only under TYPE_CHECKING.
+    names = ChainMap(dict(scope.local), scope.module, vars(builtins), defaultdict(lambda: Any))
+    found: dict[str, Marker] = {}
+    for parameter in parameters:
+        with suppress(Exception):
+            annotation = Scope(scope.module, names).evaluate(parameter.annotation)
+            if markers := [marker for marker in _markers(annotation) if isinstance(marker, marker_type)]:
+                found[parameter.name] = markers[-1]
+    return found
+
+
+def _markers(annotation: Any) -> list[object]:
+    annotation = getattr(annotation, "__value__", annotation)
+    if get_origin(annotation) in (Union, UnionType):
+        return [marker for member in get_args(annotation) for marker in _markers(member)]
+    return list(get_args(annotation)[1:]) if get_origin(annotation) is Annotated else []
 
 
 def open_parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import abc
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -51,9 +51,11 @@ class Signature:
     _reserved: set[str] = field(default_factory=set)
     _positional: list[Parameter] = field(default_factory=list)
 
-    def bind(self, arguments: JsonObject, context: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def bind(
+        self, arguments: JsonObject, context: object, supplied: Mapping[str, object] | None = None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What to call the function with. `arguments` must already fit `parameters`."""
-        keywords, faults = {}, []
+        keywords, faults = dict[str, Any](supplied or {}), []
         for name, value in arguments.items():
             if name in self._reserved:
                 faults.append(Fault((name,), "another name", f"the reserved name {show(name)}"))
@@ -80,8 +82,11 @@ class Signature:
         return tuple(positional), keywords
 
 
-def read_signature(function: Callable[..., object], context_type: type) -> Signature:
-    """Raises `DefinitionError`, naming the parameter, for an annotation that has no schema."""
+def read_signature(function: Callable[..., object], context_type: type, supplied: Collection[str] = ()) -> Signature:
+    """Raises `DefinitionError`, naming the parameter, for an annotation that has no schema.
+
+    The `supplied` parameters get no argument from the caller, so they are not in the schema.
+    """
     try:
         parameters, target = open_parameters(function), innermost(function)
     except (TypeError, ValueError, AttributeError) as error:
@@ -94,6 +99,9 @@ def read_signature(function: Callable[..., object], context_type: type) -> Signa
     others: JsonObject | bool = False
     for parameter in _usable(parameters):
         name = parameter.name
+        if name in supplied:
+            signature._reserved.add(name)
+            continue
         if takes_context(parameter, scope, context_type):
             signature._contexts.append(name)
             signature._reserved.add(name)

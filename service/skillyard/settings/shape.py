@@ -8,6 +8,7 @@ from skillyard.agent.settings import AgentSettings, SubAgentSettings
 from skillyard.core.limits import Limits
 from skillyard.egress.settings import EgressSettings
 from skillyard.models.settings import EmbeddingSettings, ModelSettings
+from skillyard.settings.policies import PolicySettings
 from skillyard.sources.knowledge.settings import KnowledgeSettings
 from skillyard.sources.mcp.settings import McpSettings
 from skillyard.sources.openapi.settings import OpenApiSettings
@@ -60,3 +61,4 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     oauth: dict[str, OAuthSettings] = {}
     openapi: dict[str, OpenApiSettings] = {}
     mcp: dict[str, McpSettings] = {}
+    policy: dict[str, PolicySettings] = {}

@@ -2,12 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
-
-import msgspec
 
 from skillyard.context import Context
 from skillyard.core.credentials import CredentialNeed
@@ -15,9 +13,11 @@ from skillyard.core.errors import DefinitionError
 from skillyard.core.hooks import CallInfo, Hook, Moment
 from skillyard.core.permissions import Permissions
 from skillyard.core.policies import Approval, Limit, Retry
-from skillyard.core.skills import Skill
+from skillyard.core.skills import Skill, checked_option
 from skillyard.core.values import JsonObject
 from skillyard.schema import context_parameters, describe, read_signature
+from skillyard.schema.callables import marked_parameters
+from skillyard.sources.resources import Resource, using
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -26,9 +26,10 @@ Returned = TypeVar("Returned")
 CHECKED_OPTIONS: dict[str, Any] = {
     "permissions": Permissions,
     "credentials": tuple[CredentialNeed, ...],
-    **dict.fromkeys(("idempotent", "sequential", "replayable", "internal"), bool),
-    "approval": bool | Approval,
+    **dict.fromkeys(("idempotent", "sequential", "replayable"), bool),
 }
+# A resource gets this share of its call's time to open. Were the call to time out, it would be `unknown`.
+OPENING_SHARE = 0.9
 
 
 class Options(TypedDict, total=False):
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     undo: str | None
     on_failure: Literal["undo"] | None
     internal: bool
+    isolated: bool
     permissions: Mapping[str, Sequence[str] | bool] | None
     credentials: Sequence[str | JsonObject]
     examples: Sequence[JsonObject]
@@ -57,6 +59,7 @@ class FunctionSkill(Skill, Generic[Parameters, Returned]):
     """A skill that can still be called as the function it was made from."""
 
     function: Callable[Parameters, Returned]
+    resources: Sequence[Resource] = ()
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
         return self.function(*args, **kwargs)
@@ -99,15 +102,20 @@ def hook(moment: Moment, skills: str = "*") -> Callable[[Callable[[CallInfo], ob
     return decorate
 
 
+def resources_of(skills: Iterable[Skill]) -> set[Resource]:
+    return {resource for skill in skills if isinstance(skill, FunctionSkill) for resource in skill.resources}
+
+
 def _make_skill(function: Callable[..., Any], options: Options) -> Any:
     if isinstance(function, FunctionSkill):
         function = function.function
     if not callable(function):
         raise DefinitionError(f"skill() takes a function, not {function!r}. Give a name as skill(name=...).")
     fields: dict[str, Any] = {"name": getattr(function, "__name__", None), "source": _location(function)}
-    bind: Callable[[JsonObject, Context], tuple[tuple[Any, ...], dict[str, Any]]]
+    resources = marked_parameters(function, Resource)
+    bind: Callable[[JsonObject, Context, Mapping[str, object]], tuple[tuple[Any, ...], dict[str, Any]]]
     if options.get("parameters") is None:
-        signature = read_signature(function, Context)
+        signature = read_signature(function, Context, resources)
         bind = signature.bind
         fields |= {"description": signature.description, "parameters": signature.parameters}
         fields["returns"] = signature.returns
@@ -118,14 +126,21 @@ def _make_skill(function: Callable[..., Any], options: Options) -> Any:
     if isinstance(needs := fields.get("credentials"), list | tuple):
         fields["credentials"] = [{"provider": need} if isinstance(need, str) else need for need in needs]
     for option in fields.keys() & CHECKED_OPTIONS:
-        try:
-            fields[option] = msgspec.convert(fields[option], CHECKED_OPTIONS[option])
-        except msgspec.ValidationError as error:
-            raise DefinitionError(f"The option {option} of {fields['name']} is invalid: {error}.") from None
+        fields[option] = checked_option(fields["name"], option, fields[option], CHECKED_OPTIONS[option])
+    if not isinstance(approval := fields.get("approval", False), bool | Approval):
+        raise DefinitionError(
+            f"The option approval of {fields['name']} is invalid: it is True, False or Approval(…), not {approval!r}."
+        )
     is_async = _is_async(function)
 
     async def run(arguments: JsonObject, context: Context) -> object:
-        args, kwargs = bind(arguments, context)
+        if not resources:
+            return await invoke(arguments, context, {})
+        async with using(resources, context.remaining * OPENING_SHARE) as opened:
+            return await invoke(arguments, context, opened)
+
+    async def invoke(arguments: JsonObject, context: Context, opened: Mapping[str, object]) -> object:
+        args, kwargs = bind(arguments, context, opened)
         if is_async:
             returned = function(*args, **kwargs)
         else:
@@ -137,15 +152,15 @@ def _make_skill(function: Callable[..., Any], options: Options) -> Any:
             return [await context.output(value) async for value in returned]
         return returned
 
-    made = FunctionSkill(function=function, run=run, **fields)
+    made = FunctionSkill(function=function, run=run, resources=tuple(resources.values()), **fields)
     vars(made).update(__doc__=function.__doc__, __name__=getattr(function, "__name__", made.name), __wrapped__=function)
     return made
 
 
 def _bind_as_given(
-    injected: Sequence[str], arguments: JsonObject, context: Context
+    injected: Sequence[str], arguments: JsonObject, context: Context, opened: Mapping[str, object]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return (), arguments | dict.fromkeys(injected, context)
+    return (), {**arguments, **dict.fromkeys(injected, context), **opened}
 
 
 def _drained(returned: object, context: Context) -> object:

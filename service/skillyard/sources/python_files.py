@@ -7,35 +7,36 @@ from pathlib import Path
 from skillyard.catalog.snapshot import Registered
 from skillyard.core.errors import DefinitionError
 from skillyard.core.skills import Loaded, Problem, Skill
+from skillyard.sources.last_good import kept_skills
 from skillyard.sources.python_modules import Module, Modules
-
-KEPT = " Its last good version is still in use."
 
 
 class PythonFiles:
     def __init__(self, directory: Path) -> None:
         self._modules = Modules(directory)
         self._checked: dict[Module, Loaded] = {}
-        self._last_good: dict[str, Loaded] = {}
+        self._last_good: dict[str, tuple[Loaded, bytes]] = {}
 
     def load(self) -> Loaded:
         """Run the files that are new or changed, and those that import them. A broken one keeps its old skills."""
         modules = self._modules.refresh()
         self._checked = {module: self._checked.get(module) or _check(module) for module in modules.values()}
-        earlier, self._last_good, problems = self._last_good, {}, []
+        earlier, self._last_good, problems, files = self._last_good, {}, [], []
         for name, module in modules.items():
             loaded = self._checked[module]
             faults = list(loaded.problems)
-            kept = earlier.get(name)
+            kept, kept_content = earlier.get(name, (None, b""))
             if kept and not faults and not _same(kept, loaded):
                 faults = _broken_imports(module, modules)
             if faults and kept and (kept.skills or kept.hooks):
-                loaded = kept
-                note = "" if _same(kept, self._checked[module]) else KEPT
+                in_use, note = kept_skills(kept.skills, kept_content, module._content or b"")
+                note = "" if _same(kept, loaded) else note
                 faults = [Problem(fault.source, fault.message + note, fault.line) for fault in faults]
-            self._last_good[name] = loaded
+                self._last_good[name], loaded = earlier[name], Loaded(in_use, hooks=kept.hooks)
+            else:
+                self._last_good[name] = loaded, module._content or b""
+            files.append(loaded)
             problems += faults
-        files = self._last_good.values()
         skills = {skill: None for loaded in files for skill in loaded.skills}
         hooks = {hook: None for loaded in files for hook in loaded.hooks}
         return Loaded(skills=list(skills), hooks=list(hooks), problems=problems)

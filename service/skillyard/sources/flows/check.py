@@ -13,15 +13,15 @@ from skillyard.sources.flows.values import marker_of
 
 
 def check_flows(snapshot: Snapshot) -> list[Problem]:
-    flows = {name: skill for name, skill in snapshot.skills.items() if isinstance(skill, FlowSkill)}
+    flows = {name: skill for name, skill in snapshot.all_skills.items() if isinstance(skill, FlowSkill)}
     problems = []
     inner_flows: dict[str, dict[str, Node]] = {name: {} for name in flows}
     for name, skill in flows.items():
         flow = skill.flow
         for node in flow.nodes:
-            found = snapshot.find(node.name)
+            found = snapshot.find_for_code(node.name)
             if found is None:
-                problems.append(_problem(flow, (*node.place, "name"), snapshot.unknown(node.name, Grants()).message))
+                problems.append(_problem(flow, (*node.place, "name"), snapshot.unknown_to_author(node.name).message))
                 continue
             if not Grants().narrowed(skill.permissions).allows("skills", found.skill.name):
                 message = f"The flow's own `permissions` forbid {node.name}."

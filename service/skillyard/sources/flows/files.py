@@ -1,12 +1,13 @@
 """The flow files of one directory, as skills."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from skillyard.core.limits import MIB
-from skillyard.core.skills import Loaded, Problem, Skill
+from skillyard.core.skills import Loaded, Problem
 from skillyard.sources.flows.flow import FlowFault
+from skillyard.sources.last_good import kept_skills
 
 _FILE_NAME = re.compile(r"([^.].*)\.flow\.ya?ml", re.IGNORECASE)
 
@@ -14,8 +15,8 @@ _FILE_NAME = re.compile(r"([^.].*)\.flow\.ya?ml", re.IGNORECASE)
 @dataclass
 class _File:
     content: bytes | None = None
-    last_good: Skill | None = None
-    problem: Problem | None = None
+    loaded: Loaded = field(default_factory=Loaded)
+    last_good: "_File | None" = None
 
 
 class FlowFiles:
@@ -28,8 +29,8 @@ class FlowFiles:
         names = {path: found[1] for path in self._directory.glob("*") if (found := _FILE_NAME.fullmatch(path.name))}
         self._files = {path: _refreshed(self._files.get(path, _File()), path, names[path]) for path in sorted(names)}
         return Loaded(
-            skills=[file.last_good for file in self._files.values() if file.last_good],
-            problems=[file.problem for file in self._files.values() if file.problem],
+            skills=[skill for file in self._files.values() for skill in file.loaded.skills],
+            problems=[problem for file in self._files.values() for problem in file.loaded.problems],
         )
 
 
@@ -40,10 +41,11 @@ def _refreshed(file: _File, path: Path, name: str) -> _File:
     content = None
     try:
         content = _read(path)
-        return file if content == file.content else _File(content, read_flow(content, str(path), name))
+        return file if content == file.content else _File(content, Loaded([read_flow(content, str(path), name)]))
     except FlowFault as fault:
-        note = " Its last good version is still in use." if file.last_good else ""
-        return _File(content, file.last_good, Problem(str(path), f"{fault}{note}", fault.line))
+        good = file.last_good or (file if file.loaded.skills else None)
+        skills, note = kept_skills(good.loaded.skills, good.content or b"", content or b"") if good else ([], "")
+        return _File(content, Loaded(skills, problems=[Problem(str(path), f"{fault}{note}", fault.line)]), good)
 
 
 def _read(path: Path) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from skillyard.core.skills import Skill
+from skillyard.core.skills import Problem, Skill
 from skillyard.core.values import Json, JsonObject
 
 # The keys and indexes that lead to a value in the file.
@@ -48,6 +48,9 @@ class Flow:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlowSkill(Skill):
     flow: Flow
+
+    def problem(self, option: str, message: str) -> Problem:
+        return Problem(self.flow.path, message, line_of(self.flow.lines, (option,)))
 
 
 def line_of(lines: Mapping[Place, int], place: Place) -> int:

@@ -17,13 +17,17 @@ def suggestion(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 @dataclass
 class Links:
-    """The references of one call, or of the output. `above` and `below` hold the ids of the other calls."""
+    """The references of one call, or of the output. `above` and `below` hold the ids of the other calls.
 
-    parameters: Collection[str]
+    Without `parameters`, a $param may have any name.
+    """
+
+    parameters: Collection[str] | None
     above: Collection[str]
     below: Collection[str] = ()
     has_item: bool = False
     needs: dict[str, bool] = field(default_factory=dict)
+    reads: list[str] = field(default_factory=list)
     uses_item: bool = False
     _alternatives: int = 0
 
@@ -90,8 +94,12 @@ class Links:
         pointer = reference.get("pointer", "")
         if marker == "$result":
             self.need(operand, here)
-        elif marker == "$param" and not (isinstance(operand, str) and operand in self.parameters):
-            raise FlowFault(f"The flow has no parameter {operand!r}.{suggestion(operand, self.parameters)}", here)
+        elif marker == "$param":
+            if not isinstance(operand, str):
+                raise FlowFault(f"$param takes a parameter's name, which is text, and not {operand!r}.", here)
+            if self.parameters is not None and operand not in self.parameters:
+                raise FlowFault(f"The flow has no parameter {operand!r}.{suggestion(operand, self.parameters)}", here)
+            self.reads.append(operand)
         elif marker == "$item":
             if not self.has_item:
                 raise FlowFault("$item stands only in the `arguments` or `if` of a call with `for_each`.", here)

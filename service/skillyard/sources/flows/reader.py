@@ -10,9 +10,11 @@ from msgspec import UNSET, Meta, Struct, field
 
 from skillyard.core.errors import DefinitionError
 from skillyard.core.permissions import Permissions
-from skillyard.core.skills import NAME
+from skillyard.core.policies import Approval, Limit, Retry
+from skillyard.core.skills import NAME, SkillName
 from skillyard.core.values import Json, JsonObject
 from skillyard.schema import Validator
+from skillyard.sources.flows.approvals import WrittenApproval, read_approval
 from skillyard.sources.flows.document import read_document
 from skillyard.sources.flows.flow import Flow, FlowFault, FlowSkill, Node, Place, line_of
 from skillyard.sources.flows.links import Links, suggestion
@@ -42,7 +44,13 @@ class WrittenFlow(Struct):
     mode: Literal["concurrent", "sequential"] = "concurrent"
     timeout: Annotated[float, Meta(gt=0)] | None = None
     sequential: bool = False
-    approval: bool = False
+    approval: WrittenApproval | bool = False
+    retry: Retry | None = None
+    limit: Limit | None = None
+    reconcile: SkillName | None = None
+    undo: SkillName | None = None
+    on_failure: Literal["undo"] | None = None
+    internal: bool = False
     permissions: Permissions | None = None
     examples: list[JsonObject] = []
 
@@ -66,6 +74,9 @@ def _skill(written: WrittenFlow, lines: Mapping[Place, int], path: str, default_
     output = {id: {"$result": id} for id in ids} if written.output is UNSET else written.output
     Links(properties, ids).check_value(output, ("output",))
     flow = Flow(path, lines, _defaults(parameters), nodes, written.mode == "sequential", output)
+    approval: Approval | WrittenApproval | bool = written.approval
+    if isinstance(approval, WrittenApproval):
+        approval = read_approval(approval, properties, flow.defaults)
     try:
         return FlowSkill(
             name=written.name or default_name,
@@ -75,7 +86,13 @@ def _skill(written: WrittenFlow, lines: Mapping[Place, int], path: str, default_
             run=partial(run_flow, flow),
             timeout=written.timeout,
             sequential=written.sequential,
-            approval=written.approval,
+            approval=approval,
+            retry=written.retry,
+            limit=written.limit,
+            reconcile=written.reconcile,
+            undo=written.undo,
+            on_failure=written.on_failure,
+            internal=written.internal,
             replayable=True,
             permissions=written.permissions,
             examples=written.examples,
@@ -152,4 +169,6 @@ def _shaped(value: Json, shape: type[Shape], place: Place, subject: str) -> Shap
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         inner = re.search(r" - at `\$\.(\w+)", str(error))
-        raise FlowFault(f"{subject} is invalid: {error}.", (*place, inner[1]) if inner else place) from None
+        raise FlowFault(
+            f"{subject} is invalid: {str(error).rstrip('.')}.", (*place, inner[1]) if inner else place
+        ) from None

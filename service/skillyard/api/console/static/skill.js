@@ -2,15 +2,41 @@
 import { guarded, submitButton } from "./actions.js";
 import { json } from "./api.js";
 import { curlButton } from "./curl.js";
-import { badge, folded, h } from "./dom.js";
+import { badge, folded, h, labelled } from "./dom.js";
 import { jsonView } from "./json.js";
 import { getSkill, runCalls } from "./requests.js";
 import { schemaForm } from "./schema-form.js";
 import { trial } from "./trial.js";
 
-const TRAITS = ["approval", "idempotent", "sequential", "replayable"];
+const TRAITS = ["approval", "idempotent", "sequential", "replayable", "isolated"];
 
 export const traits = (skill) => TRAITS.filter((trait) => skill[trait]).map((trait) => badge(trait));
+
+function approvalText({ when, editable }) {
+  const rule = when === "function" ? "its function says so" : JSON.stringify(when);
+  const edits = editable.length ? ` Editable: ${editable.join(", ")}.` : "";
+  return `${when === true ? "Every call asks." : `A call asks when ${rule}.`}${edits}`;
+}
+
+function limitText({ name, concurrent, per_second, per_tenant, wait }) {
+  const bounds = [concurrent && `${concurrent} at once`, per_second && `${per_second} a second`].filter(Boolean);
+  return `${name}: ${bounds.join(" and ")}${per_tenant ? ", for each tenant" : ""}. A call queues for up to ${wait} s.`;
+}
+
+const retryText = ({ attempts, delay, factor, max_delay }) =>
+  `${attempts} tries in all. Pauses begin at ${delay} s and grow ${factor}-fold, up to ${max_delay} s.`;
+
+function policiesView(skill) {
+  const policies = [
+    ...skill.approvals.map((approval) => labelled("Approval", approvalText(approval))),
+    skill.retry && labelled("Retry", retryText(skill.retry)),
+    skill.limit && labelled("Limit", limitText(skill.limit)),
+    skill.reconcile && labelled("Reconciled by", h("code", skill.reconcile)),
+    skill.undo && labelled("Undone by", h("code", skill.undo)),
+    skill.on_failure && labelled("On failure", "Its children that succeeded are undone."),
+  ].filter(Boolean);
+  return policies.length > 0 && [h("h2", "Policies"), h("div.card.stack", policies)];
+}
 
 export async function skillView({ name, signal }) {
   const skill = await json(getSkill(name), signal);
@@ -30,6 +56,7 @@ export async function skillView({ name, signal }) {
     h("p.facts", facts.filter(Boolean).join(" · ")),
     folded("Schema of its parameters", () => jsonView(skill.parameters)),
     skill.returns && folded("Schema of its result", () => jsonView(skill.returns)),
+    policiesView(skill),
     h("h2", "Try it"),
     h(
       "form.card.stack",
