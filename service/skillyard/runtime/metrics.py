@@ -30,6 +30,7 @@ OUTCOMES_PER_SKILL = 24
 CODE_CHARACTERS = 64
 SHARE_SECONDS = 1
 GAUGE_SECONDS = 2
+UNSETTLED = ("waiting", "unknown")
 
 
 class _Durations(Struct):
@@ -96,7 +97,7 @@ class Metrics:
     async def report(self, engine: Engine) -> bytes:
         from prometheus_client import CollectorRegistry, generate_latest
 
-        backlog = await self._backlog()
+        backlog = await self._backlog(engine)
         self._note(engine)
         registry = CollectorRegistry()
         registry.register(_Collected([*_families(self._by_worker()), *backlog]))
@@ -118,7 +119,7 @@ class Metrics:
         shared = {file.name: msgspec.msgpack.decode(file.read_bytes(), type=_Counts) for file in files}
         return shared | {self._shared_file.name: self._counts}
 
-    async def _backlog(self) -> list["Metric"]:
+    async def _backlog(self, engine: Engine) -> list["Metric"]:
         """Left out while the database is out, when the other figures are wanted most."""
         from prometheus_client.core import GaugeMetricFamily
 
@@ -128,12 +129,16 @@ class Metrics:
                 ((notices,),) = await self._database.fetch(
                     "SELECT COUNT(*) FROM entries WHERE tenant = ? AND space = ?", (SERVICE_TENANT, OUTBOX)
                 )
+                unsettled = {status: await engine.services.store.index.count_calls(status) for status in UNSETTLED}
         except (Unavailable, TimeoutError):
             return []
         depth = GaugeMetricFamily("skillyard_queue_depth", "Work that waits, in all replicas.", labels=["queue"])
         depth.add_metric(["runs"], runs)
         depth.add_metric(["webhooks"], notices)
-        return [depth]
+        calls = GaugeMetricFamily("skillyard_unsettled_calls", "Calls, in all replicas.", labels=["status"])
+        for status, count in unsettled.items():
+            calls.add_metric([status], count)
+        return [depth, calls]
 
 
 class _Collected:
