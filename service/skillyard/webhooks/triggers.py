@@ -9,12 +9,24 @@ from msgspec import Struct
 
 from skillyard.core.errors import Forbidden, InvalidRequest, NotFound, SkillyardError
 from skillyard.core.permissions import Caller, Grants
-from skillyard.core.store import SERVICE_TENANT, RequestKey
+from skillyard.core.store import SERVICE_TENANT, Entries, RequestKey
 from skillyard.core.values import Json, is_id, new_id, now
 from skillyard.engine import Engine, Request, has_batch
 from skillyard.vault.stored import StoredVault
 from skillyard.webhooks.github import REPOSITORY, GitHubHooks, HookUnknown
-from skillyard.webhooks.mapping import NewTrigger, Trigger, check_markers, event_name, task_request, wants
+from skillyard.webhooks.mapping import (
+    NewTrigger,
+    StoredTrigger,
+    Trigger,
+    check_markers,
+    check_timing,
+    decode_stored,
+    event_name,
+    task_request,
+    tick_request,
+    wants,
+)
+from skillyard.webhooks.schedules import SCHEDULES, Schedules, next_tick
 from skillyard.webhooks.signatures import checked_secret, new_secret, verify
 
 DELIVERY_PATH = "/v1/hooks/{trigger_id}"
@@ -36,9 +48,10 @@ class Receipt(Struct):
     task_id: str | None = None
 
 
-class _Stored(Struct):
-    tenant: str
-    trigger: Trigger
+async def stored_triggers(entries: Entries) -> list[StoredTrigger]:
+    """Every tenant's, oldest first."""
+    found = [entry for space in (_SPACE, SCHEDULES) for entry in await entries.list(SERVICE_TENANT, space)]
+    return [decode_stored(entry.value) for entry in sorted(found, key=lambda entry: entry.key)]
 
 
 def require_whole_tenant(caller: Caller, action: str) -> None:
@@ -52,28 +65,29 @@ class Triggers:
         self._engine, self._vault, self._github = engine, vault, github
         self._entries = engine.services.entries
         self._public_url = (public_url or "").rstrip("/")
+        self.schedules = Schedules(engine)
 
     async def create(self, caller: Caller, new: NewTrigger) -> CreatedTrigger:
         self._check(caller, new)
         fields, trigger_id = msgspec.structs.asdict(new), new_id()
         given = fields.pop("secret")
+        trigger = Trigger(**fields, trigger_id=trigger_id, url=None, allow=caller.allow, created_at=now())
+        stored = StoredTrigger(caller.tenant, trigger)
+        if new.scheme == "schedule":
+            await self._schedule(stored)
+            return CreatedTrigger(**msgspec.structs.asdict(trigger), secret=None)
         secret = new_secret() if given is None else checked_secret(new.scheme, given)
-        url = self._public_url + DELIVERY_PATH.format(trigger_id=trigger_id)
-        trigger = Trigger(**fields, trigger_id=trigger_id, url=url, allow=caller.allow, created_at=now())
+        url = trigger.url = self._public_url + DELIVERY_PATH.format(trigger_id=trigger_id)
         # Stored before GitHub is asked, since GitHub delivers as soon as it has the hook.
         await self._vault.put_secret(caller.tenant, _secret_name(trigger_id), secret)
-        await self._entries.put(
-            SERVICE_TENANT, _SPACE, trigger_id, msgspec.json.encode(_Stored(caller.tenant, trigger))
-        )
+        await self._entries.put(SERVICE_TENANT, _SPACE, trigger_id, msgspec.json.encode(stored))
         if new.repository:
-            await self._register(caller.tenant, trigger, new.repository, secret)
+            await self._register(caller.tenant, trigger, new.repository, url, secret)
         shown = secret if given is None and not new.repository else None
         return CreatedTrigger(**msgspec.structs.asdict(trigger), secret=shown)
 
     async def list(self, caller: Caller) -> list[Trigger]:
-        entries = await self._entries.list(SERVICE_TENANT, _SPACE)
-        everyones = (msgspec.json.decode(entry.value, type=_Stored) for entry in entries)
-        return [stored.trigger for stored in everyones if stored.tenant == caller.tenant]
+        return [stored.trigger for stored in await stored_triggers(self._entries) if stored.tenant == caller.tenant]
 
     async def get(self, caller: Caller, trigger_id: str) -> Trigger:
         stored = await self._find(trigger_id)
@@ -85,7 +99,10 @@ class Triggers:
         trigger = await self.get(caller, trigger_id)
         if trigger.repository or trigger.allow != caller.allow:
             require_whole_tenant(caller, "delete a trigger that was made with other grants")
-        if trigger.repository and not keep_hook:
+        if trigger.scheme == "schedule":
+            await self._entries.delete(SERVICE_TENANT, SCHEDULES, trigger_id)
+            return
+        if trigger.repository and trigger.url and not keep_hook:
             try:
                 await self._github.remove(caller.tenant, trigger.repository, trigger.url)
             except SkillyardError as error:
@@ -100,7 +117,7 @@ class Triggers:
         stored = await self._find(trigger_id)
         trigger = stored.trigger
         secret = await self._vault.secret(stored.tenant, _secret_name(trigger_id))
-        if secret is None:
+        if secret is None or trigger.scheme == "schedule":
             raise _not_found(trigger_id)
         identity = verify(trigger.scheme, secret, headers, body)
         # A hook that is added by hand on GitHub sends a form, unless its content type is changed.
@@ -109,9 +126,8 @@ class Triggers:
         event = event_name(trigger.scheme, headers, payload)
         if not wants(trigger, event):
             return Receipt("ignored")
-        caller = Caller(tenant=stored.tenant, allow=trigger.allow, admin=False, may_approve=False)
         key = RequestKey(DELIVERY_PATH.format(trigger_id=trigger_id), identity, digest="")
-        task = await self._engine.create_task(caller, task_request(trigger, event, payload), key, run=True)
+        task = await self._engine.create_task(stored.caller, task_request(trigger, event, payload), key, run=True)
         return Receipt("accepted", task.task_id)
 
     def _check(self, caller: Caller, new: NewTrigger) -> None:
@@ -129,6 +145,7 @@ class Triggers:
                 raise InvalidRequest(error.message, error.code, details=error.details)
         elif services.agent is None:
             raise InvalidRequest("A trigger for the agent needs a model. Start the service with --model.", "no_model")
+        check_timing(new)
         check_markers(new)
         self._engine.check_task(caller, Request("", new.additional_input))
         if new.repository is not None:
@@ -138,9 +155,18 @@ class Triggers:
             if not self._public_url:
                 raise InvalidRequest("GitHub must be told where to deliver. The operator has to set public_url.")
 
-    async def _register(self, tenant: str, trigger: Trigger, repository: str, secret: str) -> None:
+    async def _schedule(self, stored: StoredTrigger) -> None:
+        trigger = stored.trigger
+        trigger.next_at = next_tick(trigger, trigger.created_at, trigger.created_at)
+        if trigger.next_at is None:
+            raise InvalidRequest(f'"cron" is {trigger.cron!r}, and such a day never comes.')
+        # Every tick has the same payload but for its time, so a pointer that finds nothing shows now.
+        tick_request(trigger, trigger.next_at)
+        await self.schedules.add(stored)
+
+    async def _register(self, tenant: str, trigger: Trigger, repository: str, url: str, secret: str) -> None:
         try:
-            await self._github.add(tenant, repository, trigger.url, secret, trigger.events)
+            await self._github.add(tenant, repository, url, secret, trigger.events)
         except HookUnknown as error:
             error.message += " The hook may exist, so the trigger was kept: delete it before you try again."
             error.details = {"trigger_id": trigger.trigger_id}
@@ -149,11 +175,11 @@ class Triggers:
             await self._forget(tenant, trigger.trigger_id)
             raise
 
-    async def _find(self, trigger_id: str) -> _Stored:
-        entry = await self._entries.get(SERVICE_TENANT, _SPACE, trigger_id) if is_id(trigger_id) else None
-        if entry is None:
-            raise _not_found(trigger_id)
-        return msgspec.json.decode(entry.value, type=_Stored)
+    async def _find(self, trigger_id: str) -> StoredTrigger:
+        for space in (_SPACE, SCHEDULES) if is_id(trigger_id) else ():
+            if entry := await self._entries.get(SERVICE_TENANT, space, trigger_id):
+                return decode_stored(entry.value)
+        raise _not_found(trigger_id)
 
     async def _forget(self, tenant: str, trigger_id: str) -> None:
         await self._entries.delete(SERVICE_TENANT, _SPACE, trigger_id)

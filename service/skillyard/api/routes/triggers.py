@@ -33,7 +33,7 @@ class WebhookSecret(Struct, forbid_unknown_fields=True):
 
 @post("/v1/triggers", operation_id="createTrigger", status_code=201)
 async def create_trigger(runtime: TheRuntime, caller: TheCaller, data: JSONBody[NewTrigger]) -> CreatedTrigger:
-    """Make a trigger, whose tasks get this key's grants. With `repository`, its hook is registered at GitHub."""
+    """Make a trigger or schedule, whose tasks get this key's grants. With `repository`, GitHub gets its hook."""
     return await runtime.triggers.create(caller, data)
 
 
