@@ -17,6 +17,7 @@ def test_the_public_names_are_these_and_each_can_be_imported():
             "SkillError",
             "SkillyardError",
             "create_app",
+            "decode_bytes",
             "hook",
             "resource",
             "skill",

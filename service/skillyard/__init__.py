@@ -9,6 +9,7 @@ from skillyard.core.hooks import CallInfo
 from skillyard.core.images import Image
 from skillyard.core.policies import Approval, Limit, Retry
 from skillyard.core.skills import Skill
+from skillyard.core.text import decode_bytes
 from skillyard.provider import Provider
 from skillyard.sources.functions import hook, skill
 from skillyard.sources.resources import resource
@@ -30,6 +31,7 @@ __all__ = [
     "SkillError",
     "SkillyardError",
     "create_app",
+    "decode_bytes",
     "hook",
     "resource",
     "skill",

@@ -1,16 +1,17 @@
 """Skills in a program of one's own, with no server and no files."""
 
 import asyncio
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from skillyard.catalog.listing import ToolFormat, definitions
 from skillyard.catalog.registry import Catalog, Origin, Rank
-from skillyard.core.calls import CallResult
+from skillyard.core.calls import CallResult, error_of
 from skillyard.core.errors import DefinitionError, InvalidRequest
 from skillyard.core.hooks import Hook
 from skillyard.core.limits import Limits
@@ -20,7 +21,7 @@ from skillyard.core.tasks import Step
 from skillyard.core.values import Json, JsonObject
 from skillyard.egress import Egress
 from skillyard.egress.settings import EgressSettings
-from skillyard.engine import Engine, Services, Threads, error_of, whole_result
+from skillyard.engine import Engine, Services, Threads, whole_result
 from skillyard.schema import normalise
 from skillyard.store.blobs import MemoryBlobs
 from skillyard.store.entries import SqlEntries
@@ -72,10 +73,16 @@ class Provider:
             raise error
         return entry.result
 
-    async def batch(self, calls: Sequence[JsonObject], *, sequential: bool = False) -> list[CallResult]:
+    async def batch(
+        self, calls: Sequence[JsonObject], *, sequential: bool = False, on_failure: Literal["undo"] | None = None
+    ) -> list[CallResult]:
         """Run calls written as in a step's `calls`. A failure is in its call's entry, and is not raised."""
         try:
-            request = {"calls": normalise(calls), "mode": "sequential" if sequential else None}
+            request = {
+                "calls": normalise(calls),
+                "mode": "sequential" if sequential else None,
+                "on_failure": on_failure,
+            }
         except ValueError as error:
             raise InvalidRequest(f"The calls cannot be made JSON: {error}") from None
         # Its connections belong to one event loop, which the provider may outlive.
@@ -91,6 +98,7 @@ class Provider:
             raise
         finally:
             await egress.aclose()
+            await services.limiter.flush()
             if ticket.place:
                 await services.store.delete_task(await engine.task(Caller(), ticket.place.task_id))
                 await services.blobs.delete(ticket.place.task_id)
@@ -105,5 +113,7 @@ class Provider:
             blobs=MemoryBlobs(),
             threads=Threads(Limits().threads),
             vault=StaticVault(self._credentials),
-            may_wait=False,
+            is_served=False,
+            # Nothing would come back to a step that had ended with a call waiting.
+            limits=Limits(hold_seconds=math.inf),
         )

@@ -6,7 +6,7 @@ import pytest
 from skillyard import Context, SkillError, skill
 from skillyard.core.permissions import Caller
 from skillyard.core.values import digest
-from skillyard.engine.context import turns
+from skillyard.engine.task import turns
 from skillyard.testing import Harness
 from tests.support.service import Process, call, outcomes, until
 

@@ -50,10 +50,9 @@ class AgentProcess:
             blobs=FolderBlobs(folder / "blobs"),
             threads=Threads(4),
             limits=Limits(**limits),
-            agent=self.agent,
             models={model.name: model for model in models},
         )
-        self.engine = Engine(self.services)
+        self.engine = Engine(self.services, self.agent.take_turn)
         self.closed = False
 
     async def aclose(self):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from skillyard.catalog.snapshot import Snapshot
 from skillyard.context import Context
+from skillyard.core.models import Tool
 from skillyard.core.names import alias
 from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill, SkillFolder
@@ -28,6 +29,7 @@ class Reach:
     catalog: Snapshot = field(compare=False)
     grants: Grants
     hidden: frozenset[str]
+    client_tools: list[Tool] = field(default_factory=list, compare=False)
 
     @classmethod
     def of(cls, step: ActiveStep, call: ActiveCall | None = None) -> "Reach":
@@ -40,7 +42,10 @@ class Reach:
         while call:
             hidden.add(call.name)
             call = call.parent
-        return cls(catalog, grants, frozenset(hidden))
+        # A key's globs guard what the service would run, and do not bear on a skill that the client runs.
+        for_clients = grants.without_first(len(step.task.progress.allows))
+        client_tools = [found.tool for name, found in step.client_skills.items() if for_clients.allows("skills", name)]
+        return cls(catalog, grants, frozenset(hidden), client_tools)
 
     def allows(self, name: str) -> bool:
         return name in self.catalog.registered and name not in self.hidden and self.grants.allows("skills", name)

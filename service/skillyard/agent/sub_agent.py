@@ -1,9 +1,9 @@
-"""An agent as a skill. Its model's replies are stored, so that entering it again makes the very same calls."""
+"""An agent as a skill. Its model's replies are in the log, so that entering it again makes the very same calls."""
 
 from contextlib import aclosing
+from functools import partial
 from itertools import count
 
-import msgspec
 from msgspec.structs import replace
 
 from skillyard.agent.dialogue import Dialogue, Resources
@@ -17,8 +17,7 @@ from skillyard.core.models import Completion, Message
 from skillyard.core.permissions import Permissions
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject, shorten
-from skillyard.engine import active_call, choose_model, rename_references
-from skillyard.replies import result_text
+from skillyard.engine import active_call, choose_model, engine_port, recorded_reply, rename_references, result_message
 
 
 def sub_agent(name: str, settings: SubAgentSettings, resources: Resources) -> Skill:
@@ -50,7 +49,9 @@ async def _work_out(ctx: Context, dialogue: Dialogue, max_steps: int) -> str:
     called: list[str] = []
     try:
         for number in count(1):
-            completion = await _stored_reply(ctx, number) or await _new_reply(ctx, dialogue, number, max_steps)
+            completion = await recorded_reply(
+                active_call(ctx), f"agent/{number}", partial(_new_reply, ctx, dialogue, number, max_steps)
+            )
             message = completion.message
             if completion.error:
                 dialogue.record([*([message] if message.text else []), Message("user", completion.error.message)])
@@ -67,16 +68,6 @@ async def _work_out(ctx: Context, dialogue: Dialogue, max_steps: int) -> str:
     return message.text
 
 
-def _place(ctx: Context, number: int) -> tuple[str, str, str]:
-    task = active_call(ctx).step.task
-    return task.tenant, f"task/{task.task_id}", f"agent/{ctx.idempotency_key}/{number}"
-
-
-async def _stored_reply(ctx: Context, number: int) -> Completion | None:
-    entry = await active_call(ctx).step.services.entries.get(*_place(ctx, number))
-    return None if entry is None else msgspec.json.decode(entry.value, type=Completion)
-
-
 async def _new_reply(ctx: Context, dialogue: Dialogue, number: int, max_steps: int) -> Completion:
     call = active_call(ctx)
     step = call.step
@@ -88,17 +79,14 @@ async def _new_reply(ctx: Context, dialogue: Dialogue, number: int, max_steps: i
     # Counted first, so that agents running side by side cannot overdraw the budget.
     step.task.progress.turns += 1
     completion = await dialogue.reply(step, Reach.of(step, call), _unheard)
-    await step.writer.commit()
-    if not await step.services.entries.swap(*_place(ctx, number), msgspec.json.encode(completion), None):
-        # Another process got there first, and its reply may already have been acted on.
-        return await _stored_reply(ctx, number) or completion
     if completion.message.calls and completion.message.text.strip():
         ctx.progress(completion.message.text)
     return completion
 
 
 async def _run_calls(ctx: Context, calls: list[Call]) -> list[Message]:
-    child_ids = ctx.children.next_ids(len(calls))
+    scheduler = engine_port(ctx).children
+    child_ids = scheduler.next_ids(len(calls))
     ids = {call.id: child_id for call, child_id in zip(calls, child_ids, strict=True)}
     children = [
         replace(
@@ -109,13 +97,8 @@ async def _run_calls(ctx: Context, calls: list[Call]) -> list[Message]:
         )
         for call, child_id in zip(calls, child_ids, strict=True)
     ]
-    entries = await ctx.children.results(ctx.children.start(children))
-    return [
-        Message(
-            "tool", result_text(entry), call_id=call.id, is_error=entry.error is not None, images=entry.images or []
-        )
-        for call, entry in zip(calls, entries, strict=True)
-    ]
+    entries = await scheduler.results(scheduler.start(children, by_model=True))
+    return [result_message(call.id, entry) for call, entry in zip(calls, entries, strict=True)]
 
 
 def _unheard(text: str, *, replace: bool = False) -> None:

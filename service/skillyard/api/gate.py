@@ -15,6 +15,7 @@ from skillyard.api.replies import send_bytes
 from skillyard.core import telemetry
 from skillyard.core.errors import Forbidden
 from skillyard.runtime import Runtime
+from skillyard.runtime.runtime import http_address
 
 logger = logging.getLogger("skillyard.requests")
 
@@ -44,6 +45,9 @@ class Gate:
             # Test clients, and apps that mount this one, may never run its lifespan.
             if not self._runtime.is_started:
                 await self._runtime.start()
+            if self._runtime.own_address is None and scope["server"]:
+                # The socket's address, since a Host header is the caller's to choose.
+                self._runtime.own_address = http_address(*scope["server"]) + scope.get("root_path", "")
             if not self._runtime.keys.required:
                 await self._check_source(scope, headers)
         except Exception as raised:

@@ -11,6 +11,7 @@ from skillyard.core.store import Store
 from skillyard.core.tasks import Artifact, TaskStatus
 from skillyard.core.tasks import Task as StoredTask
 from skillyard.core.values import JsonObject
+from skillyard.core.waits import WaitInfo, shown_waits
 from skillyard.engine import BatchInput, TaskInput
 
 
@@ -39,6 +40,7 @@ class Task(Struct):
     status: TaskStatus
     usage: Usage
     interactions: list[Interaction]
+    waits: list[WaitInfo]
 
 
 async def task_views(store: Store, tasks: Sequence[StoredTask]) -> list[Task]:
@@ -53,6 +55,7 @@ async def task_views(store: Store, tasks: Sequence[StoredTask]) -> list[Task]:
             task.status,
             task.progress.usage,
             task.progress.interactions,
+            shown_waits(task.progress.waits),
         )
         for task in tasks
     ]

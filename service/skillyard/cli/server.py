@@ -16,6 +16,7 @@ from skillyard.app import build_app
 from skillyard.core.errors import SettingsError
 from skillyard.runtime import Runtime
 from skillyard.runtime.keys import Keys
+from skillyard.runtime.runtime import http_address
 from skillyard.runtime.storage import has_database, open_database
 from skillyard.settings import Settings
 from skillyard.store.entries import SqlEntries
@@ -85,6 +86,7 @@ async def serve_until_signal(
     on_ready: Callable[[], None] | None = None,
 ) -> int:
     server = Server(runtime)
+    runtime.own_address = http_address(*listener.getsockname()[:2])
     async with runtime:
         snapshot = runtime.catalog.snapshot
         for problem in snapshot.problems:

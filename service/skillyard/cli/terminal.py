@@ -17,7 +17,7 @@ from skillyard.core.events import Event
 from skillyard.core.interactions import Interaction
 from skillyard.core.permissions import Caller
 from skillyard.core.tasks import Step
-from skillyard.engine import Engine, Request, decode_step, file_chunks, read_answer
+from skillyard.engine import Decision, Engine, Request, decode_step, file_chunks, read_answer
 from skillyard.runtime import Runtime
 
 
@@ -74,7 +74,7 @@ async def _put_question(engine: Engine, task_id: str, asked: Interaction) -> Non
         line = await _read_line()
         try:
             await engine.answer(
-                Caller(), task_id, asked.interaction_id, *read_answer(asked, line.strip() if line else "deny")
+                Caller(), task_id, asked.interaction_id, Decision(*read_answer(asked, line.strip() if line else "deny"))
             )
         except InvalidRequest as error:
             click.echo(printable(error.message), err=True)

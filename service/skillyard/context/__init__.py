@@ -1,5 +1,5 @@
-"""What a running skill can reach."""
+"""What a running skill can reach. It knows nothing of the engine but the port."""
 
-from skillyard.engine.context import Context
+from skillyard.context.context import Context, open_context, port_of
 
-__all__ = ["Context"]
+__all__ = ["Context", "open_context", "port_of"]

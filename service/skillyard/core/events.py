@@ -1,14 +1,18 @@
 """The entries of a task's log."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import astuple
 
 from skillyard.core.calls import CallResult
+from skillyard.core.errors import Error
 from skillyard.core.interactions import Answer, Interaction
+from skillyard.core.models import Completion
 from skillyard.core.tasks import Artifact, Step, TaskStatus
 from skillyard.core.values import Json, JsonObject
+from skillyard.core.waits import Wait, WaitEnded
 
 Data = TypeVar("Data")
 LogLevel: TypeAlias = Literal["debug", "info", "warning", "error"]
@@ -32,11 +36,26 @@ class CallEvent(Struct):
 class CallStarted(CallEvent):
     """A call is about to run. `repeatable` says whether it may be entered again after a crash.
 
-    A child has a `request_digest`, which tells it from a different child when its parent is replayed.
+    A child has a `request_digest`, which tells it from a different child when its parent is replayed. `batch` is
+    the event at which the call's batch began, and `version` tells one edition of the skill from another.
     """
 
     arguments: JsonObject
     repeatable: bool
+    request_digest: str | UnsetType = UNSET
+    attempt: int = 1
+    batch: int | UnsetType = UNSET
+    version: str | UnsetType = UNSET
+    redacted: bool | UnsetType = UNSET
+    undo: str | UnsetType = UNSET
+
+
+class CallRetrying(CallEvent):
+    """The try numbered `attempt` failed, and the next one begins at `until`."""
+
+    attempt: int
+    error: Error
+    until: datetime
     request_digest: str | UnsetType = UNSET
 
 
@@ -55,10 +74,50 @@ class CallOutput(CallEvent):
 
 
 class CallFinished(CallResult):
-    """A call's outcome. After `waiting`, a later step finishes the call again."""
+    """A call's outcome. It comes again after `waiting` and after an undo. A call that never started has `arguments`."""
 
     parent_id: str | None = None
     request_digest: str | UnsetType = UNSET
+    batch: int | UnsetType = UNSET
+    arguments: Json | UnsetType = UNSET
+
+    @classmethod
+    def of(cls, entry: CallResult, **more: Any) -> Self:
+        return cls(*astuple(entry), **more)
+
+    @property
+    def entry(self) -> CallResult:
+        return CallResult(*astuple(self)[: len(CallResult.__struct_fields__)])
+
+
+class CallSettling(CallFinished):
+    """A call's own code is over, with this outcome. It finishes once it has been reconciled or its children undone."""
+
+
+class CallResolved(CallFinished, kw_only=True):
+    """Someone settled a call that was `unknown`. With `resume`, the calls that were skipped for it run."""
+
+    previous: CallResult
+    resolved_by: str | None
+    reason: str | None
+    resume: bool
+
+
+class ModelReplied(Struct):
+    """A model answered a skill. If the call is entered again, it gets this reply for the same `key`."""
+
+    call_id: str
+    key: str
+    completion: Completion
+    redacted: bool
+
+
+class StateChanged(Struct):
+    """A skill set a key of the task's state or, with no `value`, deleted it."""
+
+    call_id: str
+    key: str
+    value: Json | UnsetType = UNSET
 
 
 class ReplyDelta(Struct):
@@ -116,11 +175,18 @@ EVENT_DATA: dict[str, type] = {
     "call.progress": CallProgress,
     "call.output": CallOutput,
     "call.finished": CallFinished,
+    "call.retrying": CallRetrying,
+    "call.settling": CallSettling,
+    "call.resolved": CallResolved,
+    "model.replied": ModelReplied,
+    "state.changed": StateChanged,
     "reply.delta": ReplyDelta,
     "log": LogLine,
     "artifact.created": Artifact,
     "interaction.requested": Interaction,
     "interaction.submitted": Answer,
+    "wait.started": Wait,
+    "wait.ended": WaitEnded,
     "task.steered": TaskSteered,
     "task.finished": TaskFinished,
 }

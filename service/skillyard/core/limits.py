@@ -27,6 +27,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     steps_in_flight: Annotated[int, _positive("Steps running or queued in a process. Past it: 429.")] = 1024
     queued_runs: Annotated[int, _positive("Runs that a process takes from PostgreSQL's queue at once.")] = 64
     interaction_seconds: Annotated[float, _positive("How long a question stays open.")] = 7 * 24 * 3600
+    hold_seconds: Annotated[float, Meta(ge=0, description="How long sleeps, retries and queues keep a step open.")] = 30
     continue_seconds: Annotated[float, _positive('How long "continue" waits on a waiting task.')] = 10
     heartbeat_seconds: Annotated[float, _positive("Time between comments on an idle stream.")] = 15
     outage_seconds: Annotated[float, _positive("How long a running step waits for a database that is out.")] = 10

@@ -21,6 +21,7 @@ class Caller(Struct, frozen=True):
     allow: tuple[str, ...] | None = None
     admin: bool = True
     may_approve: bool = True
+    name: str | None = None
 
 
 class Permissions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -46,6 +47,9 @@ class Grants:
 
     def only_skills(self, globs: Sequence[str] | None) -> "Grants":
         return self if globs is None else self.narrowed(Permissions(skills=tuple(globs)))
+
+    def without_first(self, layers: int) -> "Grants":
+        return Grants(self.layers[layers:])
 
     def allows(self, resource: Resource, name: str = "") -> bool:
         for layer in self.layers:

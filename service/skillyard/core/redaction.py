@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import AnyStr, Generic
 from urllib.parse import quote, quote_plus
 
@@ -44,17 +44,29 @@ class Redactor:
         if secret not in earlier:
             self._index([secret for kept in self._secrets.values() for secret in kept])
 
+    def without(self, known: str) -> "Redactor":
+        """A redactor for the secrets that are not in `known`."""
+        rest = Redactor()
+        for secret in {secret for kept in self._secrets.values() for secret in kept if secret not in known}:
+            rest._secrets[secret] = [secret]
+        rest._index(list(rest._secrets))
+        return rest
+
     def text(self, text: str) -> str:
         return self._text.redacted(text)
 
     def json(self, value: Json) -> Json:
+        """The very same object, if there is nothing to take out."""
         if not self._secrets:
             return value
         try:
             encoded = msgspec.json.encode(value).decode()
         except (TypeError, ValueError):
-            return self._walk(value)
-        return self._walk(value) if any(form in encoded for form in self._in_json) else value
+            encoded = None
+        if encoded is not None and not any(form in encoded for form in self._in_json):
+            return value
+        redacted = self._walk(value)
+        return value if redacted == value else redacted
 
     def content(self, content: bytes) -> bytes:
         return self._bytes.redacted(content)
@@ -63,13 +75,20 @@ class Redactor:
         """For streamed text: what can be shown now, and the end that may be the start of a secret."""
         return self._text.split(text)
 
-    async def chunks(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    async def chunks(
+        self, chunks: AsyncIterable[bytes], on_change: Callable[[], object] = bool
+    ) -> AsyncIterator[bytes]:
         held = b""
         async for chunk in chunks:
-            shown, held = self._bytes.split(held + chunk)
+            given = held + chunk
+            shown, held = self._bytes.split(given)
+            if shown + held != given:
+                on_change()
             yield shown
         if held:
-            yield self.content(held)
+            if (shown := self.content(held)) != held:
+                on_change()
+            yield shown
 
     def _index(self, secrets: list[str]) -> None:
         forms = {form for secret in secrets for form in _forms(secret)}

@@ -43,6 +43,8 @@ class Skill:
     sequential: bool = False
     approval: bool | Approval = False
     replayable: bool = False
+    # It may wait, and is then entered again. After a crash it is not, unless it is also repeatable.
+    resumable: bool = False
     retry: Retry | None = None
     limit: Limit | None = None
     reconcile: str | None = None

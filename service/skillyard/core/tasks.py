@@ -11,11 +11,15 @@ from skillyard.core.interactions import Interaction
 from skillyard.core.models import Usage
 from skillyard.core.permissions import Caller
 from skillyard.core.values import JsonObject
+from skillyard.core.waits import AnyWait, Wait, WaitInfo
 
 TaskStatus: TypeAlias = Literal["idle", "running", "waiting", "completed", "failed", "cancelled"]
 FINISHED: frozenset[TaskStatus] = frozenset({"completed", "failed", "cancelled"})
 # A run that no worker has taken from the queue by then is taken by any process, so a lost job strands nothing.
 QUEUE_SECONDS = 25
+# A limit's queue is in memory. A task that waits in one is looked at this often, in case that process has died.
+REQUEUE_SECONDS = 5
+FORMAT = 2
 
 
 class Artifact(Struct, frozen=True):
@@ -39,6 +43,7 @@ class StepOutput(Struct):
     interactions: list[Interaction] = []
     usage: Usage | None = None
     error: Error | None = None
+    waits: list[WaitInfo] = []
 
 
 class Step(Struct):
@@ -60,28 +65,41 @@ class Step(Struct):
 class Progress(Struct, omit_defaults=True):
     """Where a task stands: all that another process needs, beside the log, to carry it on."""
 
+    # The storage format that the task was made under. Keys of its input that came later mean nothing in it.
+    format: int = 1
     steps: int = 0
     artifacts: int = 0
+    files_indexed: bool = False
     usage: Usage = Usage()
     # What the model has spent since the task was last opened, which the budgets count.
     turns: int = 0
     tokens: int = 0
     # The globs of each limited key that has had a say in the task. Its calls must fit them all.
     allows: list[tuple[str, ...]] = []
+    # The names of all the keys that have had a say, for `keys revoke`.
+    keys: list[str] = []
     steering: list[str] = []
     interactions: list[Interaction] = []
+    waits: list[Wait] = []
+    # The rest is changed by engine/task/state.py alone.
     step_unfinished: bool = False
     recoveries: int = 0
     paused: bool = False
-    answered: bool = False
+    woken: bool = field(default=False, name="answered")
     in_run: bool = False
     queued: bool = False
     cancelling: bool = False
     retryable: bool = False
 
+    @property
+    def open_waits(self) -> list[AnyWait]:
+        return [*self.interactions, *self.waits]
+
     def limit_to(self, caller: Caller) -> None:
         if caller.allow is not None and caller.allow not in self.allows:
             self.allows.append(caller.allow)
+        if caller.name is not None and caller.name not in self.keys:
+            self.keys.append(caller.name)
 
 
 class Task(Struct):
@@ -107,4 +125,6 @@ class Task(Struct):
         """When the task needs a process to look at it, if it does."""
         if self.status == "running":
             return now + QUEUE_SECONDS if self.progress.queued else 0
-        return min((question.expires_at.timestamp() for question in self.progress.interactions), default=None)
+        waits = self.progress.open_waits
+        times = [wait.until.timestamp() for wait in waits]
+        return min(times + [now + REQUEUE_SECONDS for wait in waits if wait.kind == "limit"], default=None)

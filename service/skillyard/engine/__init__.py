@@ -1,17 +1,18 @@
 """Runs tasks, steps and calls, and keeps their log. The rest of the service imports the engine from here alone."""
 
-from skillyard.engine.call.active import ActiveCall
+from skillyard.engine.call.active import ActiveCall, Skipped, Waiting
 from skillyard.engine.call.batch import CONDITION_FALSE, Deferred, Group, was_passed_over
-from skillyard.engine.call.children import error_of
-from skillyard.engine.call.ordering import arrange
-from skillyard.engine.call.outcome import Skipped, safe_error, whole_result
+from skillyard.engine.call.children import Children
+from skillyard.engine.call.model import recorded_reply
+from skillyard.engine.call.ordering import arrange, sequential_test
+from skillyard.engine.call.outcome import Outcome, Results, safe_error, whole_result
+from skillyard.engine.call.policies import needs_approval
+from skillyard.engine.call.port import active_call, engine_port
 from skillyard.engine.call.references import referenced_ids, rename_references, substitute
-from skillyard.engine.call.run import needs_approval
 from skillyard.engine.call.threads import Threads
-from skillyard.engine.context import active_call
-from skillyard.engine.context.files import file_chunks
+from skillyard.engine.call.values import STATE_PREFIX, space_name
 from skillyard.engine.engine import Engine
-from skillyard.engine.log.history import decode_step, step_messages
+from skillyard.engine.log.history import decode_step, result_message, step_messages
 from skillyard.engine.log.reading import decode_event, read_log
 from skillyard.engine.services import Services
 from skillyard.engine.step.active import ActiveStep
@@ -28,31 +29,39 @@ from skillyard.engine.step.plan import (
     has_batch,
     plan_batch,
     read_as,
-    sequential_test,
+    read_plan,
 )
-from skillyard.engine.task.files import current_files, one_chunk, read_bytes, with_data
+from skillyard.engine.task.files import current_files, file_chunks, one_chunk, read_bytes, with_data
 from skillyard.engine.task.jobs import Submission
-from skillyard.engine.wait.interactions import APPROVAL
+from skillyard.engine.task.resolving import Resolution
+from skillyard.engine.wait.questions import APPROVAL, Decision
 from skillyard.engine.wait.text import read_answer
 
 __all__ = [
     "APPROVAL",
     "CONDITION_FALSE",
+    "STATE_PREFIX",
     "ActiveCall",
     "ActiveStep",
     "BatchInput",
+    "Children",
+    "Decision",
     "Deferred",
     "Engine",
     "Group",
     "Name",
+    "Outcome",
     "Plan",
     "ReplyStream",
     "Request",
+    "Resolution",
+    "Results",
     "Services",
     "Skipped",
     "Submission",
     "TaskInput",
     "Threads",
+    "Waiting",
     "active_call",
     "arrange",
     "check_size",
@@ -62,7 +71,7 @@ __all__ = [
     "decode_event",
     "decode_plan",
     "decode_step",
-    "error_of",
+    "engine_port",
     "explained",
     "file_chunks",
     "has_batch",
@@ -73,10 +82,14 @@ __all__ = [
     "read_as",
     "read_bytes",
     "read_log",
+    "read_plan",
+    "recorded_reply",
     "referenced_ids",
     "rename_references",
+    "result_message",
     "safe_error",
     "sequential_test",
+    "space_name",
     "step_messages",
     "substitute",
     "was_passed_over",

@@ -1,61 +1,71 @@
 """Everything that changes a task. Each door of the service comes here."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
 import msgspec
 
-from skillyard.core.errors import InvalidRequest, SkillError, Unavailable
+from skillyard.core.errors import Forbidden, InvalidRequest, NotFound, SkillError, Unavailable
 from skillyard.core.events import Event
 from skillyard.core.permissions import Caller
 from skillyard.core.store import SERVICE_TENANT, KeyUse, LeaseLost, RequestKey
-from skillyard.core.tasks import Artifact, Task
-from skillyard.core.values import Json, JsonObject, new_id, now
+from skillyard.core.tasks import FORMAT, Artifact, Progress, Task
+from skillyard.core.values import Json, JsonObject, is_id, new_id, now
 from skillyard.engine.log.reading import follow
 from skillyard.engine.services import Services
-from skillyard.engine.step.plan import BatchInput, Plan, Request, TaskInput, plan_batch, read_as
-from skillyard.engine.step.start import settle
-from skillyard.engine.task.commands import AddFile, Cancel, Command, Decide, StartRun, Steer
+from skillyard.engine.step.plan import BatchInput, Plan, Request, TaskInput, read_as, read_plan
+from skillyard.engine.step.run import Agent
+from skillyard.engine.step.start import catch_up
+from skillyard.engine.task import recovery
+from skillyard.engine.task.client_skills import check_client_skills, client_skills
+from skillyard.engine.task.commands import AddFile, Cancel, Command, Decide, Post, Resolve, SkipPauses, StartRun, Steer
 from skillyard.engine.task.files import new_artifact, store_bytes
 from skillyard.engine.task.jobs import Jobs, Submission
 from skillyard.engine.task.mailbox import Letter, Mailbox
 from skillyard.engine.task.recovery import Recovery
+from skillyard.engine.task.resolving import Resolution, find_unknown
 from skillyard.engine.task.submissions import Submissions
 from skillyard.engine.task.writer import HeldElsewhere, TaskWriter, Writers, find_task
+from skillyard.engine.wait.questions import Decision
 
 Value = TypeVar("Value")
 
 
 class Engine:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, agent: Agent | None = None) -> None:
         self.services = services
-        self._writers = Writers(services)
+        self.agent = agent
+        self._writers = Writers(services, lambda tenant, task_id: self._recovery.poke(tenant, task_id))
         self._jobs = Jobs(services)
         self._mailbox = Mailbox(services)
-        self._recovery = Recovery(services, self._writers, self._jobs)
-        self._submissions = Submissions(services, self._writers, self._jobs, self._recovery)
-        self._loops: list[asyncio.Task[None]] = []
+        self._recovery: Recovery = Recovery(services, self._writers, self._jobs, agent)
+        self._submissions = Submissions(services, self._writers, self._jobs, self._recovery, agent)
 
     def start(self, recover: bool) -> None:
-        """Begin to hear other processes. With `recover`, also finish what stopped ones left, and expire questions."""
-        self._loops.append(asyncio.create_task(self._mailbox.serve_forever(self._command)))
+        """Begin to hear other processes. With `recover`, also finish what stopped ones left, and end due waits."""
+        self.services.loops.start("Taking changes from other processes", lambda: self._mailbox.collect(self._command))
         if recover:
-            self._loops.append(asyncio.create_task(self._recovery.sweep_forever()))
+            self.services.loops.start("Looking for unfinished tasks", self._recovery.sweep, recovery.SWEEP_SECONDS)
 
     async def aclose(self) -> None:
         """Let running steps end, for a bounded time. The rest are left for the next process to finish."""
         self._jobs.closed = True
-        jobs = self._jobs.jobs
-        if jobs:
+        for writer in self._writers.all_open():
+            writer.is_closing = True
+            if writer.step:
+                writer.step.end_hold()
+        if jobs := self._jobs.jobs:
             await asyncio.wait(jobs, timeout=self.services.limits.drain_seconds)
-        for loop in self._loops:
-            loop.cancel()
+        self.services.loops.stop()
+        self._mailbox.close()
         for writer in self._writers.all_open():
             writer.fail(Unavailable("The service shut down."))
         if jobs:
             await asyncio.wait(jobs, timeout=1)
+        await self.services.limiter.aclose()
 
     @property
     def steps_in_flight(self) -> int:
@@ -64,6 +74,7 @@ class Engine:
     async def check_ready(self) -> None:
         if self._jobs.closed:
             raise Unavailable("The service is shutting down.", retryable=True)
+        self.services.loops.check()
         await self.services.entries.put(SERVICE_TENANT, "health", "probe", b"{}")
 
     async def task(self, caller: Caller, task_id: str) -> Task:
@@ -81,7 +92,7 @@ class Engine:
         async def create() -> Task:
             if use := await self._jobs.earlier_use(caller.tenant, key):
                 return await self.task(caller, use.task_id)
-            task, _ = self._new_task(caller, request)
+            task, _ = await self._new_task(caller, request)
             async with self._writers.open(caller.tenant, task.task_id, task) as writer:
                 writer.change.keys += [KeyUse(key, task.task_id, None)] if key else []
                 if run:
@@ -95,12 +106,12 @@ class Engine:
     def call(self, caller: Caller, additional_input: JsonObject, key: RequestKey | None = None) -> Submission:
         """Make a task of one batch, and run it."""
 
-        def attempt(submission: Submission) -> Awaitable[bytes]:
-            task, plan = self._new_task(caller, Request("", additional_input))
+        async def attempt(submission: Submission) -> bytes:
+            task, plan = await self._new_task(caller, Request("", additional_input))
             if plan is None:
                 raise InvalidRequest('Give "calls", such as [{"name": "current_time"}], or a model\'s "model_output".')
             plan.last = True
-            return self._submissions.first_step(caller, submission, task, plan)
+            return await self._submissions.first_step(caller, submission, task, plan)
 
         return self._issue(caller, key, attempt)
 
@@ -123,32 +134,69 @@ class Engine:
         return await self._command(caller, task_id, Steer(text, key=key))
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
-        """Returns once the task is cancelled. A finished task stays as it is."""
+        """Returns once the task is cancelled, or an undo waits. A finished task stays as it is."""
 
         async def settled() -> Task:
             async with self._writers.open(caller.tenant, task_id) as writer, writer.turn:
-                await settle(writer)
+                await catch_up(writer, self.agent)
                 return writer.task
 
         await self._command(caller, task_id, Cancel())
         return await _retried(settled)
 
+    async def leave_cancel(self, caller: Caller, task_id: str) -> None:
+        """Store a cancel for a serving process to carry out, since this one lacks the skills that an undo may need."""
+        await self._command(caller, task_id, Cancel(), hand_over=False)
+
     async def answer(
-        self,
-        caller: Caller,
-        task_id: str,
-        interaction_id: str,
-        action: str,
-        values: Json = None,
-        key: RequestKey | None = None,
+        self, caller: Caller, task_id: str, interaction_id: str, decision: Decision, key: RequestKey | None = None
     ) -> Submission:
-        """Decide a question. The ticket is for the resume step that this starts."""
-        await self._command(caller, task_id, Decide(interaction_id, action, values, key=key))
-        submission = Submission(None)
-        submission.job = self._jobs.spawn(
-            _retried(lambda: self._submissions.taken_step(caller, submission, task_id, interaction_id))
+        """Decide a question. What is returned gives the resume step that this starts."""
+        self._jobs.check_room()
+        await self._command(caller, task_id, Decide(interaction_id, decision, at_once=False, key=key))
+        return self._jobs.start(
+            caller.tenant,
+            None,
+            lambda submission: _retried(
+                lambda: self._submissions.taken_step(caller, submission, task_id, interaction_id)
+            ),
         )
-        return submission
+
+    async def answer_at_once(
+        self, caller: Caller, task_id: str, interaction_id: str, decision: Decision, key: RequestKey | None = None
+    ) -> Task:
+        """Returns as soon as the answer is stored. A step that is still running releases the call itself."""
+        self._jobs.check_room()
+        return await self._command(caller, task_id, Decide(interaction_id, decision, at_once=True, key=key))
+
+    async def post_callback(self, task_id: str, token: str, body: Json) -> None:
+        tenant = await self.services.store.tenant_of(task_id) if is_id(task_id) else None
+        if tenant is None or not re.fullmatch(r"[\w-]{1,64}", token, re.ASCII):
+            raise NotFound("There is no such callback.")
+        self._jobs.check_room()
+        await self._command(Caller(tenant), task_id, Post(token, body))
+
+    async def skip_pauses(self, caller: Caller, task_id: str) -> None:
+        await self._command(caller, task_id, SkipPauses())
+
+    async def resolve(
+        self, caller: Caller, task_id: str, resolution: Resolution, key: RequestKey | None = None
+    ) -> Submission | None:
+        """Settle an unknown call. With `resume`, what is returned gives the resume step."""
+        await self.task(caller, task_id)
+        if not caller.may_approve:
+            raise Forbidden("This key may drive a task, but not approve or resolve its calls.")
+        if not resolution.resume:
+            await self._command(caller, task_id, Resolve(resolution, key=key))
+            return None
+        if not await self._jobs.earlier_use(caller.tenant, key):
+            # The resume step has to wait for its turn, and a refusal should not.
+            await find_unknown(self.services, task_id, resolution)
+        return self._issue(
+            caller,
+            key,
+            lambda submission: self._submissions.resolve_and_resume(caller, submission, task_id, resolution),
+        )
 
     async def store_upload(self, task: Task, chunks: AsyncIterable[bytes]) -> tuple[str, int]:
         """The id and size of bytes that `add_upload` can then name: a form may give the path after the file."""
@@ -159,11 +207,8 @@ class Engine:
         await self._command(caller, task_id, AddFile(artifact))
         return artifact
 
-    def check_task(self, caller: Caller, request: Request) -> None:
-        """Raises what `create_task` would, and stores nothing."""
-        self._new_task(caller, request)
-
-    def _new_task(self, caller: Caller, request: Request) -> tuple[Task, Plan | None]:
+    def check_task(self, caller: Caller, request: Request) -> tuple[Task, TaskInput]:
+        """Raises what `create_task` would of anything but the task's calls, and stores nothing."""
         services, additional_input = self.services, request.additional_input or {}
         given = read_as(additional_input, TaskInput, "additional_input")
         if given.model is not None and services.models and given.model not in services.models:
@@ -173,10 +218,14 @@ class Engine:
                 services.egress.check_url(given.webhook)
             except SkillError as error:
                 raise InvalidRequest(f"The webhook cannot be used. {error.message}") from None
-        plan = plan_batch(given, services.catalog.snapshot, services.limits)
-        task = Task(new_id(), caller.tenant, request.input or "", additional_input, now())
+        task = Task(new_id(), caller.tenant, request.input or "", additional_input, now(), progress=Progress(FORMAT))
         task.progress.limit_to(caller)
-        return task, plan
+        check_client_skills(task, services.catalog.snapshot)
+        return task, given
+
+    async def _new_task(self, caller: Caller, request: Request) -> tuple[Task, Plan | None]:
+        task, given = self.check_task(caller, request)
+        return task, await read_plan(given, self.services.catalog.snapshot, self.services.limits, client_skills(task))
 
     def _issue(
         self, caller: Caller, key: RequestKey | None, attempt: Callable[[Submission], Awaitable[bytes]]
@@ -187,12 +236,13 @@ class Engine:
             lambda submission: self._submissions.once(caller, submission, lambda: attempt(submission)),
         )
 
-    async def _command(self, caller: Caller, task_id: str, command: Command) -> Task:
+    async def _command(self, caller: Caller, task_id: str, command: Command, hand_over: bool = True) -> Task:
         while True:
             try:
                 async with self._writers.open(caller.tenant, task_id, wait=False) as writer:
                     await self._apply(command, writer, caller)
-                await self._recovery.hand_over(writer.task)
+                if hand_over:
+                    await self._recovery.hand_over(writer.task)
                 return writer.task
             except HeldElsewhere as held:
                 if task := await self._mailbox.send(held.owner, Letter(caller, task_id, command)):
@@ -202,7 +252,7 @@ class Engine:
 
     async def _apply(self, command: Command, writer: TaskWriter, caller: Caller) -> None:
         # A repeat must find the first one's key on disk, or its own would fail a commit that a running step shares.
-        async with writer.keyed_command if command.key else nullcontext():
+        async with writer.deciding if command.key or isinstance(command, Resolve) else nullcontext():
             if not await self._jobs.earlier_use(caller.tenant, command.key):
                 await command.apply(writer, caller)
                 writer.change.keys += [KeyUse(command.key, writer.task.task_id, None)] if command.key else []

@@ -1,27 +1,20 @@
 """What the engine is built from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
 
 from skillyard.catalog.registry import Catalog
 from skillyard.core.credentials import Vault
 from skillyard.core.egress import Egress
 from skillyard.core.knowledge import Retriever
 from skillyard.core.limits import Limits
-from skillyard.core.models import Completion, Model, Reranker
+from skillyard.core.loops import Loops
+from skillyard.core.models import Model, Reranker
 from skillyard.core.operations import Meter, RunQueue
 from skillyard.core.store import Blobs, Entries, Store
 from skillyard.engine.call.threads import Threads
 from skillyard.engine.log.reading import Wakeups
-
-if TYPE_CHECKING:
-    from skillyard.engine.step.active import ActiveStep
-
-
-class Agent(Protocol):
-    async def take_turn(self, step: "ActiveStep") -> Completion:
-        """Ask the task's model what to do next. A `SkillyardError` ends the task."""
+from skillyard.engine.wait.limiter import Limiter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +29,11 @@ class Services:
     limits: Limits = field(default_factory=Limits)
     wakeups: Wakeups = field(default_factory=Wakeups)
     approvals: Sequence[str] = ()
-    may_wait: bool = True
-    agent: Agent | None = None
+    # Whether anyone outside could end a wait: a person, a client or a callback.
+    is_served: bool = True
+    address: Callable[[], str] = lambda: "http://localhost"
+    limiter: Limiter = field(default_factory=Limiter)
+    loops: Loops = field(default_factory=Loops)
     models: Mapping[str, Model] = field(default_factory=dict)
     knowledge: Retriever | None = None
     reranker: Reranker | None = None

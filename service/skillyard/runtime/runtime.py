@@ -1,10 +1,9 @@
 """The parts of a running Skillyard, started and stopped together."""
 
 import asyncio
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from skillyard.agent.loop import Agent
 from skillyard.catalog.registry import Catalog, Origin, Rank
@@ -65,6 +64,8 @@ class Runtime:
         self.catalog = catalog or Catalog()
         self.catalog.checks = [check_flows]
         self.is_started = False
+        # Where the service listens, once that is known.
+        self.own_address: str | None = None
         self._purpose = purpose
         self._given_model = model
         self.directories = Directories(settings, self.catalog)
@@ -137,7 +138,6 @@ class Runtime:
                 threads=Threads(settings.limits.threads),
                 limits=settings.limits,
                 approvals=settings.approval,
-                agent=agent if models else None,
                 models=models,
                 knowledge=knowledge,
                 reranker=reranker,
@@ -145,7 +145,9 @@ class Runtime:
                 egress=self.egress,
                 queue=self.jobs,
                 meter=self.metrics,
-            )
+                address=self._address,
+            ),
+            agent.take_turn if models else None,
         )
         on_close(self.drain)
         self._start_loops(database, entries)
@@ -186,17 +188,26 @@ class Runtime:
             self._stack.callback(stop.set)
         if self._purpose != "serve":
             return
-        self._keep_running(self.endpoints.follow_other_processes())
-        self._keep_running(self.keys.end_revoked_streams())
+        loops = services.loops
         deliver = work_jobs(self.jobs, self.engine, self.outbox.deliver) if self.jobs else None
-        self._keep_running(self.outbox.run_forever(deliver=deliver))
+        loops.start("Following registered skills", self.endpoints.follow_other_processes)
+        loops.start("Ending the streams of revoked keys", self.keys.end_revoked_streams)
+        loops.start("Delivering webhooks", lambda: self.outbox.run_forever(deliver=deliver))
         if settings.retention_days:
-            self._keep_running(Retention(settings.retention_days, database, services.blobs).prune_forever())
+            loops.start(
+                "Deleting old tasks", Retention(settings.retention_days, database, services.blobs).prune_forever
+            )
 
-    def _keep_running(self, work: Coroutine[Any, Any, None]) -> None:
-        self._stack.callback(asyncio.create_task(work).cancel)
+    def _address(self) -> str:
+        settings = self.settings
+        return settings.public_url or self.own_address or http_address(settings.host, settings.port)
 
     async def _close_client(self) -> None:
         client, self._client = self._client, None
         if client:
             await client.aclose()
+
+
+def http_address(host: str, port: int | None) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}{f':{port}' if port else ''}"

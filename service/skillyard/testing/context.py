@@ -2,43 +2,54 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import msgspec
 
 from skillyard.catalog.registry import Catalog, Origin, Rank
-from skillyard.core.calls import CallResult
+from skillyard.context import Context, port_of
+from skillyard.context.port import Ask, AwaitCallback, Notice, Port, Query, Sleep, StateScope
+from skillyard.context.port import Request as PortRequest
+from skillyard.core.calls import CallResult, error_of
 from skillyard.core.credentials import Credential, CredentialNeed
 from skillyard.core.errors import DefinitionError, SkillError
 from skillyard.core.events import Event
 from skillyard.core.interactions import Interaction
+from skillyard.core.limits import Limits
 from skillyard.core.models import Model
 from skillyard.core.permissions import Caller
 from skillyard.core.skills import Loaded, Skill
-from skillyard.core.tasks import Step, Task
+from skillyard.core.tasks import Task
 from skillyard.core.values import Json, JsonObject
-from skillyard.engine.call.active import Waiting
-from skillyard.engine.call.children import error_of
-from skillyard.engine.call.outcome import whole_result
-from skillyard.engine.call.threads import Threads
-from skillyard.engine.context import Context, active_call
-from skillyard.engine.context.state import KEY_PREFIX, StateScope, state_space
-from skillyard.engine.engine import Engine
-from skillyard.engine.log.reading import read_log
-from skillyard.engine.log.replay import Question
-from skillyard.engine.services import Services
-from skillyard.engine.step.plan import Request
-from skillyard.engine.task.files import one_chunk, read_bytes
-from skillyard.engine.wait.interactions import ask, checked_answer, close_question
+from skillyard.engine import (
+    STATE_PREFIX,
+    Decision,
+    Engine,
+    Request,
+    Services,
+    Threads,
+    Waiting,
+    decode_step,
+    one_chunk,
+    read_bytes,
+    read_log,
+    space_name,
+    whole_result,
+)
 from skillyard.schema import normalise
 from skillyard.sources.functions import skill as make_skill
 from skillyard.store.blobs import MemoryBlobs
 from skillyard.store.entries import SqlEntries
 from skillyard.store.records import SqlStore
 from skillyard.store.sqlite import MemoryDatabase
+from skillyard.testing.playing import play_to_end
 
+if TYPE_CHECKING:
+    import httpx
+
+Value = TypeVar("Value")
 Children: TypeAlias = Sequence[Skill] | Mapping[str, Callable[..., object] | Json]
 
 DENY = object()
@@ -53,7 +64,8 @@ class Harness:
     """One task to try skills in. After each `run` or `context`, its attributes show what has happened so far.
 
     `skills` are the children on offer: skills, or names mapped to a function or a fixed result. `answers` go to the
-    questions in order: True approves, `DENY` refuses, and any other value answers a choice or a form.
+    questions in order: True approves, `DENY` refuses, and any other value answers a choice or a form, or is
+    posted to a callback. Sleeps and the pauses between tries take no time.
     """
 
     def __init__(
@@ -83,6 +95,7 @@ class Harness:
             threads=Threads(THREADS),
             models={model.name: model} if model else {},
             vault=self._vault,
+            limits=Limits(hold_seconds=0),
         )
         self._engine = Engine(self._services)
         self._publish(Rank.DIRECTORY, [_fake(*it) for it in skills.items()] if isinstance(skills, Mapping) else skills)
@@ -119,8 +132,7 @@ class Harness:
         left = asyncio.Event()
 
         async def host(_: JsonObject, ctx: Context) -> None:
-            self._answer_at_once(ctx)
-            entered.set_result(ctx)
+            entered.set_result(Context(_OnTheSpot(port_of(ctx), self._answer_next_question, self._posted)))
             await left.wait()
 
         needs = [CredentialNeed(provider) for provider in self._vault.tokens]
@@ -146,39 +158,43 @@ class Harness:
         task = self._task = self._task or await self._new_task()
         await self._put_state(task, skill.name)
         calls = [{"name": skill.name, "arguments": {"$literal": normalise(arguments)}}]
-        ticket = self._engine.step(TESTER, task.task_id, Request(None, {"calls": calls}))
+        submission = self._engine.step(TESTER, task.task_id, Request(None, {"calls": calls}))
         try:
-            while True:
-                output = msgspec.json.decode(await ticket.reply(), type=Step).additional_output
-                if not (output.interactions and may_resume):
-                    return await whole_result(self._services, task.task_id, output.results[0])
-                asked = output.interactions[0]
-                ticket = await self._engine.answer(TESTER, task.task_id, asked.interaction_id, *self._answer(asked))
+            if may_resume:
+                step = await play_to_end(self._engine, TESTER, submission, self._answer, self._posted)
+            else:
+                step = decode_step(await submission.reply())
+            return await whole_result(self._services, task.task_id, step.additional_output.results[0])
         finally:
+            await self._services.limiter.flush()
             await self._look(task, skill.name)
 
-    def _answer(self, asked: Interaction) -> tuple[str, Json]:
-        if not self._answers:
-            raise AssertionError(f"{asked.name} asks {asked.title!r}, and `answers` has none left.")
-        answer = self._answers.popleft()
+    def _answer(self, asked: Interaction) -> Decision:
+        answer = self._next_answer(f"{asked.name} asks {asked.title!r}")
         if answer is DENY or (asked.schema is None and answer is False):
-            return "deny", None
-        return ("approve", None) if asked.schema is None and answer is True else ("submit", normalise(answer))
+            return Decision("deny")
+        if asked.schema is None and answer is True:
+            return Decision("approve")
+        if asked.editable and isinstance(answer, dict):
+            return Decision("approve", arguments=normalise(answer))
+        return Decision("submit", normalise(answer))
 
-    def _answer_at_once(self, ctx: Context) -> None:
-        call, real_ask = active_call(ctx), ctx.ask
+    def _posted(self) -> Json:
+        return normalise(self._next_answer("A call waits for its callback"))
 
-        async def answered(title: str, **options: Any) -> Json:
-            try:
-                return await real_ask(title, **options)
-            except Waiting:
-                call.is_waiting, asked = False, call.step.task.progress.interactions[-1]
-            answer = checked_answer(asked, TESTER, *self._answer(asked))
-            close_question(call.step.writer, answer)
-            call.step.replay.questions[asked.call_id, asked.number] = Question(asked, answer)
-            return ask(call, asked.number, asked.kind, asked.title, asked.schema)
+    def _next_answer(self, wanted: str) -> Json:
+        if not self._answers:
+            raise AssertionError(f"{wanted}, and `answers` has none left.")
+        return self._answers.popleft()
 
-        vars(ctx)["ask"] = answered
+    async def _answer_next_question(self, task_id: str, call_id: str) -> None:
+        with self._services.wakeups.watch(task_id) as wakeup:
+            while True:
+                for asked in (await self._engine.task(TESTER, task_id)).progress.interactions:
+                    if asked.call_id == call_id:
+                        await self._engine.answer_at_once(TESTER, task_id, asked.interaction_id, self._answer(asked))
+                        return
+                await wakeup.wait(1)
 
     def _publish(self, rank: Rank, skills: Sequence[Skill]) -> None:
         if refused := self._services.catalog.publish(Origin(rank, ""), Loaded(skills)):
@@ -195,7 +211,7 @@ class Harness:
         while self._given_state:
             scope, values = self._given_state.popitem()
             for key, value in values.items():
-                place = task.tenant, state_space(task, skill_name, scope), KEY_PREFIX + key
+                place = task.tenant, space_name(task, skill_name, scope), STATE_PREFIX + key
                 await self._services.entries.put(*place, msgspec.json.encode(normalise(value)))
 
     async def _look(self, task: Task, skill_name: str) -> None:
@@ -205,8 +221,54 @@ class Harness:
         for artifact in (await services.store.artifacts([task_id]))[task_id]:
             self.files[artifact.path] = await read_bytes(services, task_id, artifact.artifact_id)
         for scope in SCOPES:
-            stored = await services.entries.list(task.tenant, state_space(task, skill_name, scope), KEY_PREFIX)
-            self.state[scope] = {it.key.removeprefix(KEY_PREFIX): msgspec.json.decode(it.value) for it in stored}
+            stored = await services.entries.list(task.tenant, space_name(task, skill_name, scope), STATE_PREFIX)
+            self.state[scope] = {it.key.removeprefix(STATE_PREFIX): msgspec.json.decode(it.value) for it in stored}
+
+
+class _OnTheSpot:
+    """A port for code that cannot be entered again, such as a test's own block. Its waits end where they are."""
+
+    def __init__(self, port: Port, answer: Callable[[str, str], Awaitable[None]], posted: Callable[[], Json]) -> None:
+        self._port = port
+        self._answer = answer
+        self._posted = posted
+        self._asking = asyncio.Lock()
+        self.call_id, self.task_id, self.loop = port.call_id, port.task_id, port.loop
+
+    def tell(self, notice: Notice) -> None:
+        self._port.tell(notice)
+
+    def query(self, query: Query[Value]) -> Value:
+        return self._port.query(query)
+
+    async def request(self, request: PortRequest[Any], callback: Callable[..., Any] | None = None) -> Any:
+        match request:
+            case Sleep():
+                return None
+            case AwaitCallback():
+                return self._posted()
+            case Ask():
+                async with self._asking:
+                    return await self._ask(msgspec.structs.replace(request, in_place=True))
+        return await self._port.request(request, callback)
+
+    def http_client(self) -> "httpx.AsyncClient":
+        return self._port.http_client()
+
+    async def in_thread(self, function: Callable[[], Value]) -> Value:
+        return await self._port.in_thread(function)
+
+    async def _ask(self, request: Ask) -> Json:
+        asking = asyncio.ensure_future(self._port.request(request))
+        answering = asyncio.ensure_future(self._answer(self.task_id, self.call_id))
+        try:
+            await asyncio.wait([asking, answering], return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                answering.result()
+            return await asking
+        finally:
+            asking.cancel()
+            answering.cancel()
 
 
 class _Vault:

@@ -20,7 +20,7 @@ from skillyard.core.permissions import Caller
 from skillyard.core.skills import Problem, Skill
 from skillyard.core.values import Json, encode, new_id, shorten
 from skillyard.egress import Egress
-from skillyard.engine import Engine, Request, Services, decode_step, one_chunk, whole_result
+from skillyard.engine import Decision, Engine, Request, Services, one_chunk, whole_result
 from skillyard.runtime import Runtime
 from skillyard.schema import Validator
 from skillyard.settings import Settings
@@ -30,6 +30,7 @@ from skillyard.store.records import SqlStore
 from skillyard.store.sqlite import MemoryDatabase
 from skillyard.testing.example_format import Example, label, listed_examples, mocked_outcome, read_example
 from skillyard.testing.offline import MockNetwork
+from skillyard.testing.playing import play_to_end
 from skillyard.testing.scripted import ScriptedModel
 from skillyard.vault.static import StaticVault
 
@@ -93,7 +94,7 @@ class _Trial:
 
     async def faults(self) -> list[str]:
         database = MemoryDatabase()
-        engine = Engine(self._services(database))
+        engine = Engine(self._services(database), self._runtime.engine.agent)
         try:
             with self._network.installed():
                 entry = await self._call(engine)
@@ -111,8 +112,7 @@ class _Trial:
             entries=SqlEntries(database),
             blobs=MemoryBlobs(),
             threads=real.threads,
-            limits=real.limits,
-            agent=real.agent,
+            limits=msgspec.structs.replace(real.limits, hold_seconds=0),
             models=dict.fromkeys([self._model.name, *settings.models], self._model),
             knowledge=real.knowledge,
             reranker=real.reranker,
@@ -152,10 +152,8 @@ class _Trial:
                 task, one_chunk(content.encode() if isinstance(content, str) else content)
             )
             await engine.add_upload(caller, task.task_id, stored, path)
-        ticket = engine.step(caller, task.task_id, Request())
-        while not (step := decode_step(await ticket.reply())).is_last:
-            asked = step.additional_output.interactions[0]
-            ticket = await engine.answer(caller, task.task_id, asked.interaction_id, *self._answer(asked))
+        submission = engine.step(caller, task.task_id, Request())
+        step = await play_to_end(engine, caller, submission, lambda asked: Decision(*self._answer(asked)), self._posted)
         return await whole_result(engine.services, task.task_id, step.additional_output.results[0])
 
     def _answer(self, asked: Interaction) -> tuple[str, Json]:
@@ -166,6 +164,11 @@ class _Trial:
         if asked.schema is None:
             return "approve" if answer is True else "deny" if answer is False else str(answer), None
         return ("deny", None) if answer == "deny" and answer not in asked.schema.get("enum", ()) else ("submit", answer)
+
+    def _posted(self) -> Json:
+        if not self._answers:
+            raise SkillError("A call waits for its callback. Give the body to post in `mocks.answers`.")
+        return self._answers.pop(0)
 
     def _mismatch(self, entry: CallResult) -> Iterator[str]:
         example, error = self._example, entry.error

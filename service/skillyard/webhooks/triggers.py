@@ -143,7 +143,7 @@ class Triggers:
             if found is None or not grants.allows("skills", found.skill.name):
                 error = snapshot.unknown(new.skill, grants)
                 raise InvalidRequest(error.message, error.code, details=error.details)
-        elif services.agent is None:
+        elif not services.models:
             raise InvalidRequest("A trigger for the agent needs a model. Start the service with --model.", "no_model")
         check_timing(new)
         check_markers(new)

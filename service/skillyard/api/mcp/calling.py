@@ -19,7 +19,7 @@ from skillyard.core.interactions import Interaction
 from skillyard.core.store import RequestKey
 from skillyard.core.tasks import Artifact, Step, Task
 from skillyard.core.values import Json, digest
-from skillyard.engine import APPROVAL, Submission, decode_step, safe_error, whole_result
+from skillyard.engine import APPROVAL, Decision, Submission, decode_step, safe_error, whole_result
 
 KEY_META = "skillyard/idempotency_key"
 MAX_BAD_ANSWERS = 3
@@ -109,7 +109,8 @@ class ToolCall:
             while True:
                 task = await self._engine.task(self._caller, task_id)
                 await self._progress.forward(task_id)
-                if task.status != "running":
+                # The service ends any other wait by itself.
+                if task.status != "running" and (task.status != "waiting" or task.progress.interactions):
                     return task
                 if self._ticket and self._ticket.job.done():
                     # Raises if the step broke off, which leaves the task running until it is recovered.
@@ -153,7 +154,9 @@ class ToolCall:
                 continue
             try:
                 answer = questions.answer_in(reply, asked)
-                self._ticket = await self._engine.answer(self._caller, task.task_id, asked.interaction_id, *answer)
+                self._ticket = await self._engine.answer(
+                    self._caller, task.task_id, asked.interaction_id, Decision(*answer)
+                )
             except Conflict:
                 # The first answer counts, and this request reports what came of that one.
                 continue

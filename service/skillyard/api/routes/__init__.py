@@ -1,10 +1,22 @@
 """Every route of the service."""
 
-from skillyard.api.routes import agent_protocol, credentials, health, metrics, replies, skills, tasks, tokens, triggers
+from skillyard.api.routes import (
+    agent_protocol,
+    credentials,
+    health,
+    metrics,
+    replies,
+    skills,
+    tasks,
+    tokens,
+    triggers,
+    waits,
+)
 
 ROUTES = [
     *agent_protocol.routes,
     *tasks.routes,
+    *waits.routes,
     *tokens.routes,
     *skills.routes,
     *replies.routes,

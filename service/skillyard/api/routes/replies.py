@@ -17,7 +17,7 @@ from skillyard.engine import (
     BatchInput,
     arrange,
     needs_approval,
-    plan_batch,
+    read_plan,
     referenced_ids,
     safe_error,
     sequential_test,
@@ -54,7 +54,7 @@ async def read_model_reply(runtime: TheRuntime, caller: TheCaller, data: JSONBod
     """Show the calls in a model's reply as they would run. Nothing runs, and nothing is stored."""
     services = runtime.engine.services
     catalog = _as_seen_by(caller, services.catalog.snapshot)
-    plan = plan_batch(BatchInput(model_output=data.model_output), catalog, services.limits)
+    plan = await read_plan(BatchInput(model_output=data.model_output), catalog, services.limits, ())
     if plan is None:
         raise InvalidRequest("model_output must be a model's raw text, or its message.")
     waits, faults = arrange(plan.calls, sequential_test(catalog, False))
@@ -64,7 +64,9 @@ async def read_model_reply(runtime: TheRuntime, caller: TheCaller, data: JSONBod
             call.error = Error("invalid_arguments", faults[call.id])
         read = _check(call, list(waits[call.id].needs), catalog)
         if read.error is None:
-            read.approval = needs_approval(catalog.skills[read.name], services.approvals)
+            read.approval = needs_approval(
+                catalog.skills[read.name], services.approvals, None if read.needs else read.arguments
+            )
         calls.append(read)
     return Reading(plan.text, plan.error, calls)
 

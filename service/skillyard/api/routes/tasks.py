@@ -1,7 +1,7 @@
 """Skillyard's own routes for calls, tasks and their events."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from litestar import Response, get, post
@@ -15,7 +15,6 @@ from skillyard.api.views import Task, task_view, task_views
 from skillyard.core.errors import InvalidRequest
 from skillyard.core.events import Event
 from skillyard.core.tasks import Step, TaskStatus
-from skillyard.core.values import Json
 from skillyard.engine import TaskInput, decode_event
 
 TASK = "/v1/tasks/{task_id:str}"
@@ -35,13 +34,6 @@ class EventPage(Struct):
 
 class Steering(Struct):
     input: Annotated[str, Meta(min_length=1)]
-
-
-class AnswerRequest(Struct):
-    """`approve` answers a confirmation, and `submit` a choice or a form. `deny` answers any."""
-
-    action: Literal["approve", "deny", "submit"]
-    values: Json = None
 
 
 @post(
@@ -126,25 +118,4 @@ async def steer_task(
     return await task_view(runtime.engine.services.store, task)
 
 
-@post(
-    f"{TASK}/interactions/{{interaction_id:str}}",
-    operation_id="answerInteraction",
-    status_code=200,
-    conflicts=True,
-    keyed=True,
-)
-async def answer_interaction(
-    request: ApiRequest,
-    runtime: TheRuntime,
-    caller: TheCaller,
-    task_id: FromPath[str],
-    interaction_id: FromPath[str],
-    data: JSONBody[AnswerRequest],
-) -> Response[Step]:
-    """Answer a question. The first answer counts, and the reply is the resume step that it starts."""
-    key = request.idempotency_key(data)
-    ticket = await runtime.engine.answer(caller, task_id, interaction_id, data.action, data.values, key)
-    return bytes_reply(await ticket.reply())
-
-
-routes = [run_calls, list_tasks, get_task, list_events, run_task, cancel_task, steer_task, answer_interaction]
+routes = [run_calls, list_tasks, get_task, list_events, run_task, cancel_task, steer_task]

@@ -9,23 +9,29 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
-from skillyard.core.calls import Call
+from skillyard.core.calls import Call, CallResult
 from skillyard.core.credentials import Credential
 from skillyard.core.errors import SkillError
 from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, digest
+from skillyard.engine.log.replay import CallRecord
 from skillyard.engine.step.active import ActiveStep
+from skillyard.engine.wait.limiter import Ticket
 
 Value = TypeVar("Value")
 
 
 class Waiting(BaseException):
-    """Unwinds a call that waits for a person. Like a cancellation, it passes through `except Exception`."""
+    """Unwinds a call that waits. Like a cancellation, it passes through `except Exception`."""
 
 
 class Stopped(SkillError):
     """A timeout or a cancel reached the call. Its code says which."""
+
+
+class Skipped(SkillError):
+    code = "dependency_failed"
 
 
 def request_digest(call: Call) -> str:
@@ -33,57 +39,96 @@ def request_digest(call: Call) -> str:
 
 
 class ActiveCall:
-    """The root frame stands for the step itself."""
+    """One with no parent only has calls under it: it stands for the step itself, or for the owner of an undo."""
 
-    def __init__(self, step: ActiveStep, call: Call, parent: "ActiveCall | None" = None) -> None:
+    def __init__(
+        self, step: ActiveStep, request: Call, parent: "ActiveCall | None" = None, by_model: bool = False
+    ) -> None:
+        """`by_model` says that a caller or a model chose the call, and no code did."""
         self.step = step
-        self.request = call
+        self.request = request
+        self.id = request.id
+        self.name = request.name
         self.parent = parent
-        self.parent_id = parent.request.id if parent and parent.parent else None
+        self.parent_id = (parent.id or None) if parent else None
         self.depth: int = parent.depth + 1 if parent else 0
-        self.grants: Grants = parent.grants if parent else step.grants
+        self.by_model = by_model
+        self.request_digest = UNSET if self.parent_id is None else request_digest(request)
+        self.registered = step.find(request.name, by_model) if parent else None
+        self.skill: Skill | None = self.registered.skill if self.registered else None
+        self.timeout = step.services.limits.call_seconds
+        if self.skill:
+            self.name, self.timeout = self.skill.name, self.skill.timeout or self.timeout
+        # With the results of other calls filled in.
+        self.given: Json = request.arguments
+        self.refusal: BaseException | None = None
+        self.is_sequential = False
+        self.undoes = self.skill is not None and self.skill.on_failure == "undo"
+        self.limit = self.skill.limit if self.skill else None
+        self.ticket: Ticket | None = None
+        self.running: dict[ActiveCall, asyncio.Task[Any]] = {}
+        self.parked: list[str] = []
+        self.reset()
+
+    def reset(self) -> None:
+        """Make ready for a try."""
+        parent, record = self.parent, self.record
+        self.arguments: Json = self.given
+        self.repairs = self.request.repairs
+        self.grants: Grants = parent.grants if parent else self.step.grants
         self.deadline: float = parent.deadline if parent else math.inf
         self.may_wait: bool = parent.may_wait if parent else True
-        self.skill: Skill | None = None
-        self.name = call.name
-        self.arguments: Json = call.arguments
-        self.repairs = call.repairs
-        self.timeout = step.services.limits.call_seconds
+        # The limits of which this call, or one above it, holds a slot.
+        self.slots: frozenset[str] = parent.slots if parent else frozenset()
+        # What an earlier try, step or process did with this call.
+        self.was_entered = record is not None and record.started is not None
+        self.was_cut_short = record is not None and record.was_cut_short
         self.began_at: float | None = None
-        # What an earlier step or process did with this call.
-        self.was_entered = call.id in step.replay.started
-        self.was_cut_short = self.was_entered and call.id not in step.replay.finished
-        self.request_digest = UNSET if self.parent_id is None else request_digest(call)
         self.stopped: Stopped | None = None
         self.credentials: dict[str, Credential] = {}
         self.is_waiting = False
-        # Once a replay has strayed from the record, the call may start and ask nothing more.
+        # Once a replay has strayed from the log, the call may start and ask nothing more.
         self.mismatch: SkillError | None = None
-        self.is_sequential = False
-        self.running: dict[ActiveCall, asyncio.Task[Any]] = {}
+        # The child whose failure is to undo the others. No further child starts.
+        self.halted_by: CallResult | None = None
+        self.ended: asyncio.Future[tuple[Any, BaseException | None]] | None = None
+        self.body: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._pause: asyncio.Future[Any] | None = None
-        self._body: asyncio.Task[None] | None = None
         self._thread: Future[Any] | None = None
-        self.ended: asyncio.Future[tuple[Any, BaseException | None]] | None = None
-
-    def adopt(self, skill: Skill) -> None:
-        self.skill = skill
-        self.name = skill.name
-        self.timeout = skill.timeout or self.timeout
 
     @property
-    def shown_arguments(self) -> Json:
-        """A parent may have passed a secret on, which the skill gets and the record does not."""
-        return self.step.redactor.json(self.arguments)
+    def record(self) -> CallRecord | None:
+        return self.step.replay.calls.get(self.id)
+
+    @property
+    def idempotency_key(self) -> str:
+        return digest([self.step.task.task_id, self.step.plan.since, self.id])
+
+    @property
+    def caller_may_wait(self) -> bool:
+        """Whether all above it can be entered again. That is enough for a wait outside its own code."""
+        return self.parent is None or self.parent.may_wait
 
     @property
     def is_over(self) -> bool:
         return self.ended is not None and self.ended.done()
 
+    def note(self, repair: str) -> None:
+        if repair not in self.repairs:
+            self.repairs = [*self.repairs, repair]
+
     def check_not_stopped(self) -> None:
         if stopped := self.stopped or (self.parent and self.parent.stopped):
             raise stopped
+
+    def check_may_start(self) -> None:
+        self.check_not_stopped()
+        # One that a crash cut short was running when the other failed, and is let end.
+        if self.parent and (failed := self.parent.halted_by) and not self.was_cut_short:
+            if self.record:
+                raise Stopped(f"The call {failed.id!r} did not succeed, so the batch was stopped", "cancelled")
+            raise Skipped(f"The call {failed.id!r} did not succeed, so no further call was started.")
 
     def stop(self, code: str, cause: str = "The task was cancelled") -> None:
         """End this call now, and all below it."""
@@ -92,13 +137,12 @@ class ActiveCall:
         self.stopped = Stopped(cause, code)
         for child in list(self.running):
             child.stop(code, cause)
-        if self._pause:
-            self._pause.cancel()
-        if self._body and self.ended and not self.ended.done():
+        self.interrupt_pause()
+        if self.body and self.ended and not self.ended.done():
             if self._thread and self._thread.cancel():
                 self.began_at = None
             self.ended.set_result((None, self.stopped))
-            self._body.cancel()
+            self.body.cancel()
 
     async def enter(self, code: Callable[[], Awaitable[Value]], seconds: float | None = None) -> Value:
         """Run the code as a task of its own, so that the call ends on time even if the code will not."""
@@ -106,18 +150,18 @@ class ActiveCall:
         loop = asyncio.get_running_loop()
         self.began_at = time.monotonic()
         ended = self.ended = loop.create_future()
-        body = self._body = loop.create_task(_capture(code, ended))
+        body = self.body = loop.create_task(_capture(code, ended))
         if seconds is not None:
             self.deadline = min(self.deadline, self.began_at + seconds)
             # A timer is dear, and a call that never waits is over before this runs.
-            loop.call_soon(self._set_timer, self.began_at + seconds)
+            loop.call_soon(self._set_timer, ended, self.began_at + seconds)
         try:
             value, failure = await ended
         finally:
             if self._timer:
                 self._timer.cancel()
             if not body.done():
-                self.step.services.threads.note_overdue(self.step.task.task_id, body, self.is_sequential)
+                self.step.services.threads.note_overdue(self.step.task.task_id, body, self.id, self.is_sequential)
         if failure is not None:
             raise failure
         result: Value = value
@@ -125,7 +169,13 @@ class ActiveCall:
 
     async def unless_stopped(self, wait: Awaitable[object]) -> None:
         self._pause = asyncio.ensure_future(wait)
+        if self.stopped:
+            self._pause.cancel()
         await asyncio.wait([self._pause])
+
+    def interrupt_pause(self) -> None:
+        if self._pause:
+            self._pause.cancel()
 
     async def children_ended(self) -> None:
         while pending := [child for child in self.running.values() if not child.done()]:
@@ -146,8 +196,8 @@ class ActiveCall:
         result: Value = value
         return result
 
-    def _set_timer(self, deadline: float) -> None:
-        if not self.is_over:
+    def _set_timer(self, ended: asyncio.Future[Any], deadline: float) -> None:
+        if not ended.done():
             cause = f"{self.name} ran out of its {self.timeout:g} s"
             self._timer = asyncio.get_running_loop().call_later(
                 deadline - time.monotonic(), self.stop, "timeout", cause

@@ -40,5 +40,5 @@ def _matching(call: ActiveCall, moment: Moment) -> list[Hook]:
 
 
 async def _run(hook: Hook, call: ActiveCall, entry: CallResult | None) -> BaseException | None:
-    info = CallInfo(call.step.task.task_id, call.request.id, call.parent_id, call.name, call.arguments, entry)
+    info = CallInfo(call.step.task.task_id, call.id, call.parent_id, call.name, call.arguments, entry)
     return await apart(lambda: hook.run(copy.deepcopy(info)), HOOK_SECONDS)

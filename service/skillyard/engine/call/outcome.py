@@ -2,25 +2,27 @@
 
 import logging
 import time
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import UNSET
 
-from skillyard.catalog.snapshot import Registered
 from skillyard.core.calls import CallResult, CallStatus
-from skillyard.core.errors import Error, Interrupted, PartFailed, SkillError, SkillyardError
-from skillyard.core.events import CallFinished, CallStarted
-from skillyard.core.images import EXTENSIONS, Image, Presented, StoredImage, images_in
+from skillyard.core.errors import Error, Interrupted, PartFailed, SkillError, SkillyardError, Unavailable
+from skillyard.core.events import CallFinished, CallSettling
+from skillyard.core.images import Image, Presented, images_in
 from skillyard.core.redaction import Redactor
-from skillyard.core.values import Json, JsonObject, encode, new_id, shorten
-from skillyard.engine.call.active import ActiveCall, Crashed, Stopped, Waiting
-from skillyard.engine.log.replay import is_within
+from skillyard.core.values import Json, JsonObject, encode, shorten
+from skillyard.engine.call.active import ActiveCall, Crashed, Skipped, Stopped, Waiting
 from skillyard.engine.services import Services
 from skillyard.engine.step.active import ActiveStep
-from skillyard.engine.task.files import one_chunk, read_bytes
-from skillyard.engine.wait.interactions import withdraw_questions
+from skillyard.engine.task.client_skills import CLIENT
+from skillyard.engine.task.files import read_bytes
+from skillyard.engine.wait.waits import withdraw_waits
 from skillyard.schema import normalise
+
+Finished = TypeVar("Finished", bound=CallFinished)
 
 PREVIEW_CHARACTERS = 1000
 MESSAGE_CHARACTERS = 20_000
@@ -30,20 +32,71 @@ MAY_HAVE_HAPPENED = "Its effect may or may not have happened: check before calli
 logger = logging.getLogger("skillyard.calls")
 
 
-class Skipped(SkillError):
-    code = "dependency_failed"
-
-
 class Outcome(NamedTuple):
-    """`value` is the whole result, even where `entry` only points to an artifact."""
+    """`value` is the real result, unless it has to be read back. `entry` is what is shown and stored.
+
+    With `may_replay`, the failure could pass if the call were entered again, though calling it anew is not safe.
+    """
 
     entry: CallResult
-    value: Json = None
+    value: Json = UNSET
+    may_replay: bool = False
+
+    @property
+    def status(self) -> CallStatus:
+        return self.entry.status
 
 
-async def recorded_outcome(step: ActiveStep, finished: CallFinished) -> Outcome:
-    entry = CallResult(*msgspec.structs.astuple(finished)[: len(CallResult.__struct_fields__)])
-    return Outcome(entry, (await whole_result(step.services, step.task.task_id, entry)).result)
+class Results(Mapping[str, Json]):
+    """The real results of calls, by id. One that cannot be had raises only when it is used."""
+
+    def __init__(self, values: Mapping[str, Json]) -> None:
+        self._values = values
+
+    @classmethod
+    async def of(cls, step: ActiveStep, outcomes: Mapping[str, Outcome]) -> "Results":
+        values = {}
+        for call_id, outcome in outcomes.items():
+            try:
+                values[call_id] = await real_result(step, outcome)
+            except SkillError as error:
+                values[call_id] = error
+        return cls(values)
+
+    def without_prefix(self, prefix: str) -> "Results":
+        return Results({call_id.removeprefix(prefix): value for call_id, value in self._values.items()})
+
+    def __getitem__(self, call_id: str) -> Json:
+        if isinstance(value := self._values[call_id], SkillError):
+            raise value
+        return value
+
+    def __contains__(self, call_id: object) -> bool:
+        return call_id in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+async def real_result(step: ActiveStep, outcome: Outcome) -> Json:
+    entry, record = outcome.entry, step.replay.calls.get(outcome.entry.id)
+    if outcome.value is not UNSET:
+        return outcome.value
+    if entry.redacted:
+        if record and record.real_result is not UNSET:
+            return record.real_result
+        raise redacted(f"The result of {entry.id!r}")
+    try:
+        return (await whole_result(step.services, step.task.task_id, entry)).result
+    except Unavailable as error:
+        raise SkillError(f"The result of {entry.id!r} is needed, and is lost. {error.message}", "result_lost") from None
+
+
+def redacted(what: str) -> SkillError:
+    return SkillError(f"{what} is needed again, but a secret was redacted from it when it was stored.", "redacted")
 
 
 async def whole_result(services: Services, task_id: str, entry: CallResult) -> CallResult:
@@ -53,60 +106,77 @@ async def whole_result(services: Services, task_id: str, entry: CallResult) -> C
     return msgspec.structs.replace(entry, result=msgspec.json.decode(content), artifact_id=UNSET)
 
 
-async def as_json(step: ActiveStep, value: object) -> Json:
-    """With each `Image` stored as an artifact. Raises `ValueError` for what JSON cannot hold."""
-    images: list[tuple[Image, JsonObject]] = []
-    plain = normalise(value, images)
-    for image, place in images:
-        path = image.path or f"images/{new_id()}.{EXTENSIONS.get(image.media_type, 'img')}"
-        artifact = await step.write_file(path, one_chunk(bytes(image.data)))
-        place |= msgspec.to_builtins(StoredImage(artifact.artifact_id, artifact.path, image.media_type))
-    return plain
-
-
-async def success(call: ActiveCall, returned: object, registered: Registered) -> Outcome:
-    shown = returned if isinstance(returned, Presented) else Presented(returned)
-    try:
-        value, beside = await as_json(call.step, shown.value), await as_json(call.step, shown.images)
-    except ValueError as error:
-        raise SkillError(f"The call ran, but its result cannot be made JSON: {error}", "invalid_result") from None
-    if registered.returns and (fault := registered.returns.explain(value)):
+async def success(call: ActiveCall, returned: object) -> Outcome:
+    step, returns = call.step, call.registered and call.registered.returns
+    presented = returned if isinstance(returned, Presented) else None
+    value = await _as_json(step, presented.value if presented else returned)
+    if returns and (fault := returns.explain(value)):
         raise SkillError(f"The call ran, but its result is not what the skill declares. {fault}", "invalid_result")
     entry = _entry(call, "succeeded", None)
-    entry.result = value = call.step.redactor.json(value)
-    encoded = encode(value)
-    if shown.text is not None:
-        entry.text = call.step.clean(shown.text)
-    if beside or b'"artifact_id"' in encoded:
-        entry.images = list(dict.fromkeys(images_in([value, beside]))) or UNSET
-    if len(encoded) > call.step.services.limits.inline_result_bytes:
-        try:
-            artifact = await call.step.write_file(f"results/{new_id()}.json", one_chunk(encoded))
-        except SkillyardError as error:
-            raise SkillError(
-                f"The call ran, but its result cannot be kept. {error.message}", "invalid_result"
-            ) from None
-        preview = encoded[:PREVIEW_CHARACTERS].decode(errors="ignore")
-        entry.artifact_id = artifact.artifact_id
-        entry.result = {"artifact_id": artifact.artifact_id, "path": artifact.path, "size": len(encoded)}
-        entry.result["preview"] = preview
-    return Outcome(entry, value)
+    entry.result = step.redactor.json(value)
+    if entry.result is not value:
+        entry.redacted = True
+    encoded, most = encode(entry.result), step.services.limits.inline_result_bytes
+    if presented and presented.text is not None:
+        entry.text = shorten(step.clean(presented.text), most)
+    if presented or b'"artifact_id"' in encoded:
+        beside = await _as_json(step, presented.images) if presented else None
+        entry.images = list(dict.fromkeys(images_in([entry.result, beside]))) or UNSET
+    if len(encoded) <= most:
+        return Outcome(entry, value)
+    try:
+        artifact = await step.write_own_file("results", "json", encoded)
+    except SkillyardError as error:
+        raise SkillError(f"The call ran, but its result cannot be kept. {error.message}", "invalid_result") from None
+    preview = encoded[:PREVIEW_CHARACTERS].decode(errors="ignore")
+    entry.artifact_id = artifact.artifact_id
+    entry.result = {
+        "artifact_id": artifact.artifact_id,
+        "path": artifact.path,
+        "size": len(encoded),
+        "preview": preview,
+    }
+    # Whoever needs a large result reads it back, so that a batch of them is not all in memory at once.
+    return Outcome(entry, value if entry.redacted else UNSET)
+
+
+async def _as_json(step: ActiveStep, value: object) -> Json:
+    images: list[tuple[Image, JsonObject]] = []
+    try:
+        plain = normalise(value, images)
+    except ValueError as error:
+        raise SkillError(f"The call ran, but its result cannot be made JSON: {error}", "invalid_result") from None
+    try:
+        for image, place in images:
+            place |= await step.store_image(image)
+    except SkillyardError as error:
+        raise SkillError(f"The call ran, but its image cannot be kept. {error.message}", "invalid_result") from None
+    return plain
 
 
 def failure(call: ActiveCall, raised: BaseException) -> Outcome:
     if isinstance(raised, Waiting):
         return Outcome(_entry(call, "waiting", None))
-    return Outcome(_entry(call, *_classify(call, raised)))
+    may_replay = (
+        isinstance(raised, PartFailed) and raised.retryable and call.skill is not None and call.skill.repeatable
+    )
+    return Outcome(_entry(call, *_classify(call, raised)), may_replay=may_replay)
+
+
+def waiting(call: ActiveCall) -> Outcome:
+    return failure(call, Waiting())
 
 
 def _classify(call: ActiveCall, raised: BaseException) -> tuple[CallStatus, Error]:
     if not isinstance(raised, SkillyardError):
         return "failed", unexpected(raised, call.name)
     error = safe_error(raised, call.step.redactor)
-    harmless = call.skill is not None and call.skill.idempotent
+    started = call.record.started if call.record else None
+    harmless = call.skill is not None and call.skill.idempotent and (started is None or started.repeatable)
     if isinstance(raised, Stopped):
         status: CallStatus = "cancelled" if error.code == "cancelled" else "failed"
-        if call.began_at is None and not call.was_cut_short:
+        is_with_client = call.was_entered and call.skill is not None and call.skill.source == CLIENT
+        if call.began_at is None and not call.was_cut_short and not is_with_client:
             was_waiting = call.was_entered
             when = "while this call was waiting" if was_waiting else "before this call started"
             retryable = status == "failed" and not was_waiting
@@ -151,38 +221,46 @@ def safe_error(raised: SkillyardError, redactor: Redactor | None = None) -> Erro
 def _entry(call: ActiveCall, status: CallStatus, error: Error | None) -> CallResult:
     seconds = 0 if call.began_at is None else time.monotonic() - call.began_at
     repairs = call.step.redactor.json(call.repairs)
-    return CallResult(call.request.id, call.name, status, None, error, repairs, round(seconds * 1000, 3))
+    return CallResult(call.id, call.name, status, None, error, repairs, round(seconds * 1000, 3))
 
 
-def record_outcome(call: ActiveCall, entry: CallResult) -> None:
-    step = call.step
-    earlier = step.replay.finished.get(entry.id)
-    if entry.status == "waiting" and earlier is not None:
-        return
-    if entry.status != "waiting":
-        _close_what_is_left(step, entry)
-    fields = msgspec.structs.asdict(entry)
-    _record(step, CallFinished(**fields, parent_id=call.parent_id, request_digest=call.request_digest))
-
-
-def _close_what_is_left(step: ActiveStep, entry: CallResult) -> None:
-    """Give one result to each descendant that a crash or a pause left open and that nothing will now come back to."""
-    if step.task.progress.interactions:
-        withdraw_questions(step, entry.id)
-    if entry.id not in step.replay.parents:
-        return
-    for call in reversed(list(step.replay.unfinished.values())):
-        if call.id == entry.id or not is_within(call.id, entry.id):
-            continue
-        status: CallStatus
-        if isinstance(call, CallStarted):
-            status, error = "unknown", Error("interrupted", f"The service stopped during the call. {MAY_HAVE_HAPPENED}")
-        else:
-            details = {"started": call.id in step.replay.started}
-            status, error = "cancelled", Error("cancelled", "Its parent ended while it was waiting.", False, details)
-        _record(step, CallFinished(call.id, call.name, status, error=error, parent_id=call.parent_id))
-
-
-def _record(step: ActiveStep, finished: CallFinished) -> None:
-    step.replay.note_finished(finished)
+def record_outcome(call: ActiveCall, outcome: Outcome) -> None:
+    step, entry, record = call.step, outcome.entry, call.record
+    if entry.status == "waiting":
+        # One that a crash cut short must still read as that, until it is entered again.
+        if record and (record.entry or (record.was_cut_short and call.began_at is None and not record.settling)):
+            return
+    elif step.task.progress.interactions or step.task.progress.waits:
+        for ending in withdraw_waits(step.writer, call.id, step.body.step_id):
+            step.replay.note(ending)
+    if call.skill and call.skill.retry and entry.attempts is UNSET:
+        entry.attempts = record.attempts if record else 0
+    finished = _as_event(CallFinished, call, entry)
+    if record is None or record.started is None:
+        finished.arguments = _shown_arguments(call)
+    record = step.replay.note_finished(finished, entry)
+    if entry.redacted:
+        record.real_result = outcome.value
     step.emit("call.finished", finished)
+
+
+def record_settling(call: ActiveCall, outcome: Outcome) -> None:
+    """From here on the call's own code is never entered again for this try, whatever happens to the step."""
+    if call.record is None or call.record.settling is not outcome.entry:
+        call.step.record("call.settling", _as_event(CallSettling, call, outcome.entry))
+        assert call.record is not None
+        call.record.settling = outcome.entry
+
+
+def _as_event(kind: type[Finished], call: ActiveCall, entry: CallResult) -> Finished:
+    return kind.of(entry, parent_id=call.parent_id, request_digest=call.request_digest, batch=call.step.plan.since)
+
+
+def _shown_arguments(call: ActiveCall) -> Json:
+    arguments = call.arguments
+    if isinstance(arguments, dict) and arguments.keys() == {"$literal"}:
+        arguments = arguments["$literal"]
+    shown = call.step.redactor.json(arguments)
+    if len(encoded := encode(shown)) > DETAILS_BYTES:
+        return {"cut": shorten(encoded.decode(), PREVIEW_CHARACTERS)}
+    return shown

@@ -1,10 +1,11 @@
 """The one path that every call takes, whichever door it came through."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
+from msgspec import UNSET
 
 from skillyard.catalog.snapshot import Registered
 from skillyard.core import telemetry
@@ -12,84 +13,94 @@ from skillyard.core.errors import Interrupted, SkillError
 from skillyard.core.events import CallStarted
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, encode
-from skillyard.engine.call.active import ActiveCall, Waiting
+from skillyard.engine.call.active import ActiveCall, Skipped, Waiting
 from skillyard.engine.call.hooks import run_end_hooks, run_start_hooks
-from skillyard.engine.call.outcome import Outcome, Skipped, failure, record_outcome, success
+from skillyard.engine.call.outcome import Outcome, failure, record_outcome, success
+from skillyard.engine.call.overdue import note_running_code
+from skillyard.engine.call.policies import await_approval, take_turn, with_policies
 from skillyard.engine.call.references import has_markers
-from skillyard.engine.wait.interactions import APPROVAL, ask
+from skillyard.engine.call.settling import close_children
+from skillyard.engine.task.client_skills import CLIENT
 
 Invoke = Callable[[ActiveCall, Skill, Json], Awaitable[object]]
 
 
 async def run_call(call: ActiveCall, invoke: Invoke) -> Outcome:
-    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.id": call.request.id}
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.id": call.id}
     with telemetry.span("execute_tool", attributes) as span:
-        try:
-            registered = _resolve(call)
-            _check_permission(call)
-            _validate(call, registered)
-            _await_approval(call, registered.skill)
-            await _fetch_credentials(call, registered.skill)
-            await _record_intent(call, registered.skill)
-            returned = await _run(call, registered.skill, invoke)
-            outcome = await success(call, returned, registered)
-        except (Exception, Waiting) as raised:
-            outcome = failure(call, raised)
-        telemetry.note_call(span, call.skill, call.shown_arguments, outcome.entry)
+        outcome = await with_policies(call, partial(_try, call, invoke), partial(run_call, invoke=invoke))
+        if span.is_recording():
+            telemetry.note_call(span, call.skill, call.step.redactor.json(call.arguments), outcome.entry)
         return await conclude(call, outcome)
 
 
+async def _try(call: ActiveCall, invoke: Invoke) -> Outcome:
+    if call.record and call.record.settling:
+        outcome = Outcome(call.record.settling)
+    else:
+        try:
+            registered = _resolve(call)
+            _check_permission(call, registered.skill)
+            _validate(call, registered)
+            await await_approval(call, registered)
+            await take_turn(call)
+            await _fetch_credentials(call, registered.skill)
+            await _record_intent(call, registered)
+            outcome = await success(call, await _run(call, registered.skill, invoke))
+        except (Exception, Waiting) as raised:
+            outcome = failure(call, raised)
+    return await close_children(call, outcome, partial(run_call, invoke=invoke))
+
+
 async def conclude(call: ActiveCall, outcome: Outcome) -> Outcome:
-    if call.running:
-        await call.children_ended()
-    record_outcome(call, outcome.entry)
-    # With the record broken this outcome is not the call's: whoever finishes the step gives it one.
-    if call.step.writer.failure:
+    step = call.step
+    record_outcome(call, outcome)
+    if outcome.status in {"failed", "unknown"} and call.parent and call.parent.undoes:
+        call.parent.halted_by = call.parent.halted_by or outcome.entry
+    # With the writer broken this outcome is not the call's: whoever finishes the step gives it one.
+    if step.writer.failure:
         return outcome
-    if meter := call.step.services.meter:
-        meter.call_finished(call.skill.name if call.skill else None, outcome.entry)
-    if call.step.catalog.hooks:
+    if outcome.status == "unknown":
+        note_running_code(call)
+    if meter := step.services.meter:
+        meter.call_finished(call.name if call.skill or call.was_entered else None, outcome.entry)
+    if step.catalog.hooks:
         await run_end_hooks(call, outcome.entry)
     return outcome
 
 
 def _resolve(call: ActiveCall) -> Registered:
-    request, step = call.request, call.step
-    registered = step.catalog.find(request.name)
-    if registered is not None:
-        call.adopt(registered.skill)
-    if call.was_cut_short and not (step.replay.started[request.id].repeatable and call.skill and call.skill.repeatable):
-        call.skill = None
-        raise Interrupted("The service stopped while this call was running.")
-    call.check_not_stopped()
+    request, record = call.request, call.record
+    if record and record.started and call.was_cut_short:
+        if not (record.started.repeatable and call.skill and call.skill.repeatable):
+            raise Interrupted("The service stopped while this call was running.")
+        if call.skill.retry and record.attempts >= call.skill.retry.attempts:
+            raise Interrupted("The service stopped during the last try of this call.")
+    call.check_may_start()
+    if call.refusal:
+        raise call.refusal
     if request.error is not None:
         raise SkillError(request.error.message, request.error.code, request.error.retryable, request.error.details)
-    if registered is None:
-        raise step.catalog.unknown(request.name, call.grants)
-    call.repairs = call.repairs + registered.name_repairs(request.name)
-    return registered
+    if call.registered is None:
+        raise call.step.catalog.unknown(request.name, call.grants)
+    call.repairs = call.repairs + call.registered.name_repairs(request.name)
+    return call.registered
 
 
-def _check_permission(call: ActiveCall) -> None:
-    if not call.grants.allows("skills", call.name):
+def _check_permission(call: ActiveCall, skill: Skill) -> None:
+    grants, step = call.grants, call.step
+    if skill.internal:
+        grants = grants.without_first(len(step.grants.layers))
+    elif skill.source == CLIENT:
+        # A key's globs guard what the service would run.
+        grants = grants.without_first(len(step.task.progress.allows))
+    if not grants.allows("skills", call.name):
         raise SkillError(f"The skill {call.name!r} is not permitted here.", "permission_denied")
 
 
 def _validate(call: ActiveCall, registered: Registered) -> None:
     call.arguments, repairs = registered.parameters.accept(call.arguments)
     call.repairs = call.repairs + repairs
-
-
-def needs_approval(skill: Skill, globs: Sequence[str]) -> bool:
-    return bool(skill.approvals) or (bool(globs) and any(fnmatchcase(skill.name, glob) for glob in globs))
-
-
-def _await_approval(call: ActiveCall, skill: Skill) -> None:
-    step = call.step
-    # A question that was put stays binding, even if the skill has since stopped asking for approval.
-    was_asked = (call.request.id, APPROVAL) in step.replay.questions
-    if was_asked or needs_approval(skill, step.services.approvals):
-        ask(call, APPROVAL, "confirmation", f"Run {skill.name}?")
 
 
 async def _fetch_credentials(call: ActiveCall, skill: Skill) -> None:
@@ -103,23 +114,32 @@ async def _fetch_credentials(call: ActiveCall, skill: Skill) -> None:
         step.redactor.add(credential.token, credential.provider)
 
 
-async def _record_intent(call: ActiveCall, skill: Skill) -> None:
-    step = call.step
-    if call.was_entered and not skill.repeatable:
+async def _record_intent(call: ActiveCall, registered: Registered) -> None:
+    step, skill, record = call.step, registered.skill, call.record
+    is_resumed = record is not None and record.is_open and not call.was_cut_short
+    if is_resumed and not (skill.repeatable or skill.resumable):
         raise SkillError(f"{skill.name} is no longer safe to enter again, so it cannot resume.", "replay_mismatch")
     if step.catalog.hooks and not call.was_entered:
         await run_start_hooks(call)
     if step.services.threads.any_overdue:
         await _await_overdue_calls(call)
-    call.check_not_stopped()
-    shown = call.shown_arguments
-    if call.parent_id is None and len(encode(shown)) > step.services.limits.inline_result_bytes:
+    call.check_may_start()
+    shown = step.redactor.json(call.arguments)
+    attempt = (record.attempts if record else 0) + (not is_resumed)
+    started = CallStarted(
+        *(call.id, skill.name, call.parent_id, shown, skill.repeatable, call.request_digest, attempt),
+        *(step.plan.since, registered.version, UNSET if shown is call.arguments else True, skill.undo or UNSET),
+    )
+    is_needed_later = skill.undo or skill.reconcile
+    if call.parent_id is None and not is_needed_later and call.given is not call.request.arguments:
         # A large result is stored once, so the log keeps the references that brought it in.
-        shown = call.request.arguments if has_markers(call.request.arguments) else shown
-    started = CallStarted(call.request.id, skill.name, call.parent_id, shown, skill.repeatable, call.request_digest)
-    step.replay.note_started(started)
-    step.emit("call.started", started)
-    if not skill.idempotent:
+        is_large = len(encode(shown)) > step.services.limits.inline_result_bytes
+        started.arguments = call.request.arguments if is_large and has_markers(call.request.arguments) else shown
+    step.record("call.started", started)
+    if started.redacted:
+        step.replay.calls[call.id].real_arguments = call.arguments
+    # A try that a crash could hide would not be counted, and an effect that it could hide would not be undone.
+    if not skill.idempotent or skill.retry or skill.undo:
         await step.writer.commit()
 
 
@@ -127,7 +147,7 @@ async def _await_overdue_calls(call: ActiveCall) -> None:
     threads, task_id = call.step.services.threads, call.step.task.task_id
     if overdue := threads.in_the_way(task_id, call.is_sequential):
         await call.unless_stopped(asyncio.wait(overdue, timeout=call.timeout))
-        call.check_not_stopped()
+        call.check_may_start()
         if threads.in_the_way(task_id, call.is_sequential):
             raise Skipped(
                 "An earlier call is still running past its end, and this one must not overlap it.", None, True
@@ -136,7 +156,9 @@ async def _await_overdue_calls(call: ActiveCall) -> None:
 
 async def _run(call: ActiveCall, skill: Skill, invoke: Invoke) -> object:
     call.grants = call.grants.narrowed(skill.permissions)
-    call.may_wait = call.may_wait and skill.repeatable
-    # The skill gets a copy, so that what it changes reaches neither the record nor another call.
+    call.may_wait = call.may_wait and (skill.repeatable or skill.resumable)
+    # The skill gets a copy, so that what it changes reaches neither the log nor another call.
     arguments = msgspec.json.decode(encode(call.arguments))
+    if call.ticket:
+        call.ticket.start()
     return await call.enter(lambda: invoke(call, skill, arguments), call.timeout)

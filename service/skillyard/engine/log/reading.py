@@ -62,6 +62,15 @@ async def read_log(store: Store, task_id: str, after: int) -> AsyncIterator[Even
             yield decode_event(line)
 
 
+async def read_replayed(store: Store, task_id: str, after: int) -> AsyncIterator[Event[msgspec.Raw]]:
+    """As `read_log`, but it passes over most of the events that no replay needs."""
+    cursor: int | None = after
+    while cursor is not None:
+        lines, cursor = await store.replayed_events(task_id, cursor)
+        for line in lines:
+            yield decode_event(line)
+
+
 async def follow(
     store: Store, wakeups: Wakeups, task_id: str, after: int, step_id: str | None = None
 ) -> AsyncIterator[list[Event[msgspec.Raw]]]:

@@ -1,92 +1,199 @@
 """What the log says of a batch so far: the basis of both recovery and resuming."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
-from skillyard.core.events import EVENT_DATA, CallFinished, CallStarted
+from skillyard.core.calls import CallResult
+from skillyard.core.events import (
+    EVENT_DATA,
+    REPLAYED,
+    CallFinished,
+    CallResolved,
+    CallRetrying,
+    CallSettling,
+    CallStarted,
+    ModelReplied,
+)
 from skillyard.core.interactions import Answer, Interaction
 from skillyard.core.store import Store
 from skillyard.core.tasks import Artifact
-from skillyard.engine.log.reading import read_log
+from skillyard.core.values import Json
+from skillyard.core.waits import AnyWait, Ending, Wait, WaitEnded
+from skillyard.engine.log.reading import read_replayed
 
-_KEPT = {"call.started", "call.finished", "interaction.requested", "interaction.submitted", "artifact.created"}
-
-
-class Question(NamedTuple):
-    interaction: Interaction
-    answer: Answer | None = None
+# The last part of the id of a call that undoes or reconciles its parent.
+UNDO, RECONCILE = "@undo", "@reconcile"
 
 
+@dataclass(slots=True)
+class WaitRecord:
+    wait: AnyWait
+    ending: Ending | None = None
+
+
+@dataclass(slots=True, eq=False)
+class CallRecord:
+    id: str
+    name: str
+    parent_id: str | None
+    request_digest: str | UnsetType = UNSET
+    started: CallStarted | None = None
+    # Whether the try that `started` began is still open: running, or paused inside its code.
+    is_open: bool = False
+    attempts: int = 0
+    settling: CallResult | None = None
+    entry: CallResult | None = None
+    first_failure: CallResult | None = None
+    finished_at: int = 0
+    # Where the log has them redacted, the real values last as long as the step does.
+    real_arguments: Json = UNSET
+    real_result: Json = UNSET
+
+    @property
+    def is_final(self) -> bool:
+        return self.entry is not None and self.entry.status != "waiting"
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self.is_open and self.entry is None
+
+
+@dataclass(slots=True)
 class Replay:
-    def __init__(self) -> None:
-        self.started: dict[str, CallStarted] = {}
-        self.finished: dict[str, CallFinished] = {}
-        self.questions: dict[tuple[str, int], Question] = {}
-        self.artifacts: list[tuple[str | None, Artifact]] = []
-        # Calls that have begun or wait, and have no final outcome.
-        self.unfinished: dict[str, CallStarted | CallFinished] = {}
-        self.parents: set[str | None] = set()
-        self._entered_at: dict[str, int] = {}
-        self._answered_at: dict[str, int] = {}
+    """A running step notes each event here as it writes it, so this is the same whether or not it was read back."""
+
+    calls: dict[str, CallRecord] = field(default_factory=dict)
+    # By call id, kind and number. Questions of every kind are counted together.
+    waits: dict[tuple[str, str, int], WaitRecord] = field(default_factory=dict)
+    replies: dict[tuple[str, str], ModelReplied] = field(default_factory=dict)
+    artifacts: list[tuple[str | None, Artifact]] = field(default_factory=list)
+    # Calls with a wait in or below them that has ended since they last ran.
+    woken: set[str] = field(default_factory=set)
+    _waited: set[str] = field(default_factory=set)
+    _waits_by_id: dict[str, WaitRecord] = field(default_factory=dict)
+    _children: dict[str | None, list[CallRecord]] = field(default_factory=dict)
+    _finishes: int = 0
 
     @classmethod
-    async def load(cls, store: Store, task_id: str, since: int) -> "Replay":
-        replay = cls()
-        asked: dict[str, Interaction] = {}
-        step_began = since
-        async for event in read_log(store, task_id, since - 1):
+    async def load(cls, store: Store, task_id: str, batch: int, until: str | None = None) -> "Replay":
+        """Read the batch that began at the event `batch`, through the step `until` or to the end of the log."""
+        replay, step_began, step_id = cls(), batch, None
+        entered_at: dict[str, int] = {}
+        ended_at: dict[str, int] = {}
+        async for event in read_replayed(store, task_id, batch - 1):
             if event.type == "step.started":
-                step_began = event.id
-            if event.type not in _KEPT:
-                continue
-            data: object = msgspec.json.decode(event.data, type=EVENT_DATA[event.type])
-            match data:
-                case CallStarted():
-                    replay.note_started(data)
-                    # A step reads the answers as it begins, so the call has not seen one that came later.
-                    replay._entered_at[data.id] = step_began
-                case CallFinished():
-                    replay.note_finished(data)
-                case Interaction():
-                    asked[data.interaction_id] = data
-                    replay.questions[data.call_id, data.number] = Question(data)
-                case Answer():
-                    interaction = asked[data.interaction_id]
-                    replay.questions[interaction.call_id, interaction.number] = Question(interaction, data)
-                    replay._answered_at[interaction.call_id] = event.id
-                case Artifact():
+                if until and step_id == until:
+                    break
+                step_began, step_id = event.id, event.step_id
+            elif event.type in REPLAYED:
+                data: object = msgspec.json.decode(event.data, type=EVENT_DATA[event.type])
+                if isinstance(data, Artifact):
                     replay.artifacts.append((event.step_id, data))
+                elif not isinstance(data, CallResolved) or data.batch == batch:
+                    replay.note(data)
+                if isinstance(data, CallStarted):
+                    # A step reads the log as it begins, so the call may not have seen a wait end after that.
+                    entered_at[data.id] = step_began
+                elif isinstance(data, Answer | WaitEnded):
+                    ended_at |= dict.fromkeys(replay.waiters(data.wait_id), event.id)
+        replay.woken = {call_id for call_id, at in ended_at.items() if at > entered_at.get(call_id, 0)}
         return replay
 
-    def note_started(self, started: CallStarted) -> None:
-        self.started[started.id] = self.unfinished[started.id] = started
-        self.finished.pop(started.id, None)
-        self.parents.add(started.parent_id)
+    def note(self, data: object) -> None:
+        match data:
+            case CallStarted():
+                record = self._record(data)
+                record.started, record.is_open, record.entry, record.attempts = data, True, None, data.attempt
+                record.request_digest = data.request_digest
+                if self.waits:
+                    self._forget_pauses(data.id)
+            case CallResolved():
+                self.note_finished(data, data.entry)
+                if data.resume:
+                    self._forget_skipped()
+            case CallSettling():
+                self._record(data).settling = data.entry
+            case CallFinished():
+                self.note_finished(data, data.entry)
+            case CallRetrying():
+                self._reopen(record := self._record(data))
+                record.attempts, record.request_digest = data.attempt, data.request_digest
+            case Interaction() | Wait():
+                key = data.call_id, data.kind if isinstance(data, Wait) else "question", data.number
+                self.waits[key] = self._waits_by_id[data.wait_id] = WaitRecord(data)
+                self._waited.update(lineage(data.call_id))
+            case Answer() | WaitEnded() if data.wait_id in self._waits_by_id:
+                self._waits_by_id[data.wait_id].ending = data
+            case ModelReplied():
+                self.replies[data.call_id, data.key] = data
 
-    def note_finished(self, finished: CallFinished) -> None:
-        self.finished[finished.id] = finished
-        self.parents.add(finished.parent_id)
-        if finished.status == "waiting":
-            self.unfinished[finished.id] = finished
-        else:
-            self.unfinished.pop(finished.id, None)
+    def note_finished(self, finished: CallFinished, entry: CallResult) -> CallRecord:
+        record = self._record(finished)
+        record.entry, record.request_digest = entry, finished.request_digest or record.request_digest
+        if entry.status != "waiting":
+            self._finishes += 1
+            record.is_open, record.finished_at = False, self._finishes
+        if entry.status in {"failed", "unknown"}:
+            record.first_failure = record.first_failure or entry
+        return record
 
-    def children_by_request(self, parent_id: str) -> dict[str | None, list[str]]:
-        """The ids of the recorded children, in the order in which they were asked for, by their request's digest."""
-        found: dict[str | None, list[str]] = {}
-        children = [child for child in (self.finished | self.started).values() if child.parent_id == parent_id]
-        for child in sorted(children, key=lambda child: (len(child.id), child.id)):
-            if child.request_digest:
-                found.setdefault(child.request_digest, []).append(child.id)
-        return found
+    def waiters(self, wait_id: str) -> list[str]:
+        """The call that has the wait, and those above it."""
+        record = self._waits_by_id.get(wait_id)
+        return lineage(record.wait.call_id) if record else []
 
     def sleeps(self, call_id: str) -> bool:
-        """Whether a call that waits inside its own code has had no answer since, so that entering it gains nothing."""
-        entered = self._entered_at.get(call_id)
-        if entered is None:
-            return False
-        return not any(at > entered and is_within(asker, call_id) for asker, at in self._answered_at.items())
+        """Whether running a waiting call gains nothing, since no wait in or below it has ended."""
+        return call_id in self._waited and call_id not in self.woken
+
+    def has_children(self, parent_id: str) -> bool:
+        return parent_id in self._children
+
+    def children(self, parent_id: str | None) -> list[CallRecord]:
+        """Those that the parent asked for itself, so neither its undo nor its reconciler."""
+        found = self._children.get(parent_id, ())
+        return [child for child in found if not (parent_id and child.id.endswith((f"/{UNDO}", f"/{RECONCILE}")))]
+
+    def descendants(self, parent_id: str) -> Iterator[CallRecord]:
+        for child in self.children(parent_id):
+            yield child
+            yield from self.descendants(child.id)
+
+    def _record(self, data: CallStarted | CallFinished | CallRetrying) -> CallRecord:
+        record = self.calls.get(data.id)
+        if record is None:
+            record = self.calls[data.id] = CallRecord(data.id, data.name, data.parent_id)
+            self._children.setdefault(data.parent_id, []).append(record)
+        return record
+
+    def _reopen(self, record: CallRecord) -> None:
+        """For another try. Of its children, only those that failed retryably or never started run again."""
+        record.is_open, record.attempts = False, 0
+        record.entry = record.settling = record.first_failure = None
+        self._forget_pauses(record.id)
+        for child in self.children(record.id):
+            error = child.entry and child.entry.error
+            is_safe = child.started is not None and (child.started.repeatable or not self.children(child.id))
+            if child.started is None or (error and error.retryable and is_safe):
+                self._reopen(child)
+                self._waited.discard(child.id)
+
+    def _forget_pauses(self, call_id: str) -> None:
+        for kind in "retry", "limit":
+            self.waits.pop((call_id, kind, 0), None)
+
+    def _forget_skipped(self) -> None:
+        for record in self.children(None):
+            if record.entry and record.entry.status == "skipped" and record.entry.error and record.entry.error.details:
+                record.entry = None
+
+
+def lineage(call_id: str) -> list[str]:
+    """The call's id and those of the calls above it."""
+    return [call_id, *(call_id[:index] for index, character in enumerate(call_id) if character == "/")]
 
 
 def is_within(call_id: str, root_id: str) -> bool:

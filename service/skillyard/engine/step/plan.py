@@ -1,7 +1,8 @@
 """What a step is to do. It is stored before anything runs, so that any process can finish the step."""
 
+import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -12,12 +13,14 @@ from skillyard.core.calls import Call
 from skillyard.core.errors import Error, InvalidRequest
 from skillyard.core.limits import Limits
 from skillyard.core.models import Message, Usage
-from skillyard.core.values import Json, JsonObject
-from skillyard.engine.call.ordering import arrange
+from skillyard.core.values import Json, JsonObject, encode
+from skillyard.engine.call.ordering import Placement, arrange, sequential_test
 from skillyard.engine.call.references import referenced_ids
 from skillyard.replies import Reply, read_reply, structured_calls
 
 Shape = TypeVar("Shape")
+# Reading a longer reply would keep other requests waiting.
+READ_IN_PLACE_BYTES = 16 * 1024
 Name = Annotated[str, Meta(max_length=512, pattern="^[^\\x00]*$")]
 
 
@@ -34,8 +37,9 @@ class BatchInput(Struct):
     """The calls of a step: given outright, or to be read out of a model's reply."""
 
     calls: list[RequestedCall] | None = None
-    model_output: Annotated[Json, Meta(description="Raw text, or an OpenAI or Anthropic message or response.")] = None
+    model_output: Annotated[Json, Meta(description="Raw text, or a provider's message or response.")] = None
     mode: Annotated[Json, Meta(description="Beside a batch: `concurrent`, the default, or `sequential`.")] = None
+    on_failure: Annotated[Json, Meta(description="Beside a batch: `undo` undoes its calls if one fails.")] = None
     skills: Annotated[list[str], Meta(description="Globs that narrow the skills that may be used.")] | None = None
 
 
@@ -48,6 +52,7 @@ class TaskInput(BatchInput):
     max_tokens: Annotated[int, Meta(gt=0, description="Tokens read and written before it is ended.")] | None = None
     memory: Annotated[Name | int | None, Meta(description="Tasks with the same key share remembered facts.")] = None
     webhook: Annotated[str, Meta(max_length=2048, description="A URL to tell when it finishes or waits.")] | None = None
+    client_skills: Annotated[Json, Meta(description="`[{name, description, parameters}]`: skills that you run.")] = None
     conversation: Annotated[Name | int | None, Meta(description="Groups tasks, and names a scope of state.")] = None
     actor: Annotated[Name | int | None, Meta(description="Who the task is for. Names a scope of state.")] = None
     subject: Annotated[Name | int | None, Meta(description="The group or object that it concerns.")] = None
@@ -96,34 +101,42 @@ class Plan(Struct, omit_defaults=True):
     usage: Usage | None = None
     error: Error | None = None
     last: bool = False
+    undoes: bool = False
+    is_undoing: bool = False
+    # The step ended with something waiting, so a resume step reports the batch.
+    paused: bool = False
+    # An earlier step has reported the batch in full, before an unknown call of it was resolved.
+    revises: bool = False
 
 
 decode_plan = msgspec.json.Decoder(Plan).decode
 
 
-def sequential_test(catalog: Snapshot, all_sequential: bool) -> Callable[[Call], bool]:
-    def is_sequential(call: Call) -> bool:
-        found = catalog.find(call.name)
-        return all_sequential or (found is not None and found.skill.sequential)
+async def read_plan(batch: BatchInput, catalog: Snapshot, limits: Limits, client_skills: Container[str]) -> Plan | None:
+    """As `plan_batch`, in a thread if there is much to read."""
+    size = sum(len(call.arguments) for call in batch.calls or () if isinstance(call.arguments, str))
+    if size + (0 if batch.model_output is None else len(encode(batch.model_output))) > READ_IN_PLACE_BYTES:
+        return await asyncio.to_thread(plan_batch, batch, catalog, limits, client_skills)
+    return plan_batch(batch, catalog, limits, client_skills)
 
-    return is_sequential
 
-
-def plan_batch(batch: BatchInput, catalog: Snapshot, limits: Limits) -> Plan | None:
+def plan_batch(batch: BatchInput, catalog: Snapshot, limits: Limits, client_skills: Container[str] = ()) -> Plan | None:
     """None if the input holds no batch."""
     if batch.calls is None and batch.model_output is None:
         return None
     if batch.mode not in (None, "concurrent", "sequential"):
         raise InvalidRequest('The mode must be "concurrent" or "sequential". Nothing ran.')
-    sequential = batch.mode == "sequential"
     if batch.calls is not None and batch.model_output is not None:
         raise InvalidRequest("Give either calls or model_output, not both.")
+    plan = Plan(sequential=batch.mode == "sequential", skills=batch.skills, undoes=batch.on_failure == "undo")
     if batch.calls is not None:
-        return Plan(checked_calls(batch.calls, sequential_test(catalog, sequential), limits), sequential, batch.skills)
-    reply = read_reply(batch.model_output, catalog.knows)
+        plan.calls = checked_calls(batch.calls, sequential_test(catalog, plan.sequential), limits)
+        return plan
+    reply = plan.reply = read_reply(batch.model_output, lambda name: name in client_skills or catalog.knows(name))
     check_size(reply.calls, limits)
-    last = not reply.calls and reply.error is None
-    return Plan(reply.calls, sequential, batch.skills, reply=reply, text=reply.text, error=reply.error, last=last)
+    plan.calls, plan.text, plan.error = reply.calls, reply.text, reply.error
+    plan.last = not reply.calls and reply.error is None
+    return plan
 
 
 def check_size(calls: Sequence[object], limits: Limits) -> None:
@@ -134,7 +147,7 @@ def check_size(calls: Sequence[object], limits: Limits) -> None:
 
 
 def checked_calls(
-    requested: Sequence[RequestedCall], is_sequential: Callable[[Call], bool], limits: Limits
+    requested: Sequence[RequestedCall], placement: Callable[[Call], Placement], limits: Limits
 ) -> list[Call]:
     check_size(requested, limits)
     taken = {call.id for call in requested}
@@ -157,6 +170,6 @@ def checked_calls(
         if "/" in call_id and any(call_id.startswith(f"{other}/") for other in calls):
             raise InvalidRequest(f"The id {call_id!r} could be that of another call's child. Nothing ran.")
     is_linked = any(call.after or referenced_ids(call.arguments) for call in calls.values())
-    if is_linked and (faults := arrange(list(calls.values()), is_sequential)[1]):
+    if is_linked and (faults := arrange(list(calls.values()), placement)[1]):
         raise InvalidRequest(f"{next(iter(faults.values()))} Nothing ran.", details={"calls": list(faults)})
     return list(calls.values())

@@ -1,20 +1,23 @@
 """Changes to a task that do not wait for its running step. They are data, so that another process can apply them."""
 
+import hmac
 from typing import TypeAlias
 
-import msgspec
 from msgspec import Struct
 
 from skillyard.core.errors import Conflict, NotFound
-from skillyard.core.events import TaskFinished, TaskSteered
 from skillyard.core.permissions import Caller
 from skillyard.core.store import RequestKey
 from skillyard.core.tasks import FINISHED, Artifact
-from skillyard.core.values import Json
-from skillyard.engine.log.reading import read_log
+from skillyard.core.values import Json, digest, is_id
+from skillyard.core.waits import WaitEnded
+from skillyard.engine.step.start import steer
+from skillyard.engine.task import state
 from skillyard.engine.task.files import add_artifact
+from skillyard.engine.task.resolving import Resolution, resolve
 from skillyard.engine.task.writer import TaskWriter
-from skillyard.engine.wait.interactions import checked_answer, expire_questions, record_answer
+from skillyard.engine.wait.questions import Decision, checked_answer
+from skillyard.engine.wait.waits import end_due_waits, end_wait, how_it_ended
 
 
 class _Command(Struct, tag=True, kw_only=True):
@@ -23,14 +26,8 @@ class _Command(Struct, tag=True, kw_only=True):
 
 class StartRun(_Command):
     async def apply(self, writer: TaskWriter, caller: Caller) -> None:
-        task, progress = writer.task, writer.task.progress
-        progress.limit_to(caller)
-        if progress.in_run or (task.status in FINISHED and not progress.retryable):
-            return
-        progress.in_run = True
-        if task.status not in {"waiting", "running"}:
-            task.status = "running"
-            progress.queued = writer.services.queue is not None
+        writer.task.progress.limit_to(caller)
+        state.start_run(writer.task, through_queue=writer.services.queue is not None)
 
 
 class Steer(_Command):
@@ -39,9 +36,7 @@ class Steer(_Command):
     async def apply(self, writer: TaskWriter, caller: Caller) -> None:
         if writer.task.status in FINISHED:
             raise Conflict(f"The task is {writer.task.status}, so no turn is coming. Send the text as a step.")
-        writer.task.progress.limit_to(caller)
-        writer.task.progress.steering.append(self.text)
-        writer.emit("task.steered", TaskSteered(self.text), None)
+        steer(writer, caller, self.text)
 
 
 class Cancel(_Command):
@@ -51,23 +46,56 @@ class Cancel(_Command):
 
 class Decide(_Command):
     interaction_id: str
-    action: str
-    values: Json
+    decision: Decision
+    at_once: bool
 
     async def apply(self, writer: TaskWriter, caller: Caller) -> None:
-        expire_questions(writer)
-        progress = writer.task.progress
-        for asked in () if progress.cancelling else progress.interactions:
+        end_due_waits(writer)
+        for asked in writer.task.progress.interactions:
             if asked.interaction_id == self.interaction_id:
-                return record_answer(writer, checked_answer(asked, caller, self.action, self.values))
-        # The answer that won must be on disk before another is told that it lost.
-        if writer.is_dirty:
-            await writer.commit()
-        async for event in read_log(writer.services.store, writer.task.task_id, 0):
-            is_question = event.type == "interaction.requested"
-            if is_question and msgspec.json.decode(event.data)["interaction_id"] == self.interaction_id:
-                raise Conflict("This question is closed: it was already answered, or it expired or was cancelled.")
-        raise NotFound(f"The task has no interaction {self.interaction_id!r}.")
+                return end_wait(writer, asked, checked_answer(writer, asked, caller, self.decision), self.at_once)
+        ended = await how_it_ended(writer, self.interaction_id) if is_id(self.interaction_id) else None
+        if ended is None:
+            raise NotFound(f"The task has no interaction {self.interaction_id!r}.")
+        message = "This question is closed: it was already answered, or it expired or was cancelled."
+        raise Conflict(message, details={"answer": ended.ending})
+
+
+class Post(_Command):
+    """Give a callback its result."""
+
+    token: str
+    body: Json
+
+    async def apply(self, writer: TaskWriter, caller: Caller) -> None:
+        end_due_waits(writer)
+        for wait in writer.task.progress.waits:
+            if wait.kind == "callback" and hmac.compare_digest(wait.wait_id.encode(), self.token.encode()):
+                end_wait(writer, wait, WaitEnded(wait.wait_id, "release", self.body))
+                return
+        ended = await how_it_ended(writer, self.token)
+        if ended is None or "wait_id" not in ended.ending:
+            raise NotFound("There is no such callback.")
+        if ended.ending["action"] != "release":
+            raise Conflict("This callback is closed: it expired, or its call has ended.")
+        if digest(ended.ending["values"]) != digest(self.body):
+            raise Conflict("This callback already has another result. The first one counts.")
+
+
+class SkipPauses(_Command):
+    """End every sleep and every pause between tries now, for a test that should not sit them out."""
+
+    async def apply(self, writer: TaskWriter, caller: Caller) -> None:
+        for wait in writer.task.progress.waits:
+            if wait.kind in {"timer", "retry"}:
+                end_wait(writer, wait, WaitEnded(wait.wait_id, "release"))
+
+
+class Resolve(_Command):
+    resolution: Resolution
+
+    async def apply(self, writer: TaskWriter, caller: Caller) -> None:
+        await resolve(writer, caller, self.resolution)
 
 
 class AddFile(_Command):
@@ -75,9 +103,7 @@ class AddFile(_Command):
 
     async def apply(self, writer: TaskWriter, caller: Caller) -> None:
         await add_artifact(writer, self.artifact, None)
-        # A stream closes only on a `task.finished` that is the log's last event.
-        if writer.task.status in FINISHED:
-            writer.emit("task.finished", TaskFinished(writer.task.status), None)
+        writer.repeat_finish()
 
 
-Command: TypeAlias = StartRun | Steer | Cancel | Decide | AddFile
+Command: TypeAlias = StartRun | Steer | Cancel | Decide | Post | SkipPauses | Resolve | AddFile

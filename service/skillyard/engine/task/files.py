@@ -1,6 +1,8 @@
 """A task's files. The workspace is no folder: each path names its newest artifact, so no path can leave it."""
 
+import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
@@ -8,9 +10,12 @@ from skillyard.core.errors import InvalidRequest, TooLarge, Unavailable
 from skillyard.core.images import StoredImage
 from skillyard.core.paths import clean_path
 from skillyard.core.tasks import Artifact
-from skillyard.core.values import new_id, now
+from skillyard.core.values import encode, new_id, now
 from skillyard.engine.services import Services
 from skillyard.engine.task.writer import TaskWriter
+
+FILE_KEY = "file/"
+CHUNK_BYTES = 1024 * 1024
 
 
 def new_artifact(artifact_id: str, path: str, size: int, agent_created: bool) -> Artifact:
@@ -36,25 +41,62 @@ async def store_bytes(services: Services, task_id: str, chunks: AsyncIterable[by
 
 async def current_files(writer: TaskWriter) -> dict[str, Artifact]:
     if writer.files is None:
-        task = writer.task
-        stored = await writer.services.store.artifacts([task.task_id] if task.progress.artifacts else [])
-        if writer.files is None:
-            writer.files = {artifact.path: artifact for artifact in stored.get(task.task_id, [])}
+        async with writer.changing_entries:
+            await _load_files(writer)
+    assert writer.files is not None
     return writer.files
 
 
+async def find_file(writer: TaskWriter, path: str) -> Artifact | None:
+    if writer.files is not None or not writer.task.progress.files_indexed:
+        return (await current_files(writer)).get(path)
+    entry = await writer.entry(FILE_KEY + path)
+    return None if entry is None else msgspec.json.decode(entry, type=Artifact)
+
+
 async def add_artifact(writer: TaskWriter, artifact: Artifact, step_id: str | None) -> None:
-    files, path = await current_files(writer), artifact.path
-    if path not in files:
-        for other in files:
-            if other.startswith(f"{path}/") or path.startswith(f"{other}/"):
-                raise InvalidRequest(
-                    f"The path {path!r} clashes with {other!r}: a name cannot be both a file and a folder.",
-                    "invalid_path",
-                )
-    files[path] = artifact
-    writer.task.progress.artifacts += 1
-    writer.change.artifacts[writer.emit("artifact.created", artifact, step_id)] = artifact
+    progress, path = writer.task.progress, artifact.path
+    async with writer.changing_entries:
+        if not progress.files_indexed:
+            # Format 1 has no entries for files.
+            files = await _load_files(writer)
+            writer.change.entries |= {FILE_KEY + name: encode(old) for name, old in files.items()}
+            progress.files_indexed = True
+            if progress.artifacts:
+                await writer.commit()
+        if progress.artifacts and (other := await _clash(writer, path)):
+            message = f"The path {path!r} clashes with {other!r}: a name cannot be both a file and a folder."
+            raise InvalidRequest(message, "invalid_path")
+        if writer.files is not None:
+            writer.files[path] = artifact
+        progress.artifacts += 1
+        writer.change.entries[FILE_KEY + path] = encode(artifact)
+        writer.change.artifacts[writer.emit("artifact.created", artifact, step_id)] = artifact
+
+
+async def _load_files(writer: TaskWriter) -> dict[str, Artifact]:
+    task = writer.task
+    if writer.files is None and task.progress.artifacts:
+        await writer.flush()
+        stored = await writer.services.store.artifacts([task.task_id])
+        writer.files = {artifact.path: artifact for artifact in stored[task.task_id]}
+    elif writer.files is None:
+        writer.files = {}
+    return writer.files
+
+
+async def _clash(writer: TaskWriter, path: str) -> str | None:
+    for folder in map(str, PurePosixPath(path).parents[:-1]):
+        if await writer.entry(FILE_KEY + folder):
+            return folder
+    inside = await writer.entries(f"{FILE_KEY}{path}/", "", 1)
+    return inside[0].key.removeprefix(FILE_KEY) if inside else None
+
+
+async def file_chunks(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+            yield chunk
 
 
 async def one_chunk(content: bytes) -> AsyncIterator[bytes]:

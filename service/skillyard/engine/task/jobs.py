@@ -67,11 +67,20 @@ class Jobs:
         if key and slot and (first := self._keyed.get(slot)):
             _check_same(first.key, key)
             return first
+        self.check_room()
+        return self.start(tenant, key, job)
+
+    def check_room(self) -> None:
         if self.closed:
             raise Unavailable("The service is shutting down. Nothing ran.", retryable=True)
         limit = self._services.limits.steps_in_flight
         if self._in_flight >= limit:
             raise Overloaded(f"{limit} steps are already in flight. Nothing ran; try again shortly.", retryable=True)
+
+    def start(
+        self, tenant: str, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
+    ) -> Submission:
+        slot = key and (tenant, key.path, key.key)
         submission = Submission(key)
         self._in_flight += 1
         if slot:

@@ -1,4 +1,4 @@
-"""Takes an amendment to the process that holds its task, through the store, so that any replica can accept one."""
+"""Takes a command to the process that holds its task, through the store, so that any replica can accept one."""
 
 import asyncio
 import logging
@@ -41,6 +41,7 @@ class Mailbox:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._entries = services.entries
+        self._answering: set[asyncio.Task[None]] = set()
 
     async def send(self, owner: str, letter: Letter) -> Task | None:
         """The task as amended, or None if the owner died without having taken the letter."""
@@ -65,17 +66,32 @@ class Mailbox:
             with suppress(Unavailable):
                 await self._entries.delete(*place)
 
-    async def serve_forever(self, apply: Callable[[Caller, str, Command], Awaitable[Task]]) -> None:
+    async def collect(self, apply: Callable[[Caller, str, Command], Awaitable[Task]]) -> None:
+        """Take up the letters that have come, and wait a while for more."""
         own_id = self._services.store.process_id
         with self._services.wakeups.watch(own_id) as wakeup:
-            async with asyncio.TaskGroup() as answering:
-                while True:
-                    await wakeup.wait(POLL_SECONDS)
-                    with suppress(Unavailable):
-                        for entry in await self._entries.list(SERVICE_TENANT, _space(own_id)):
-                            place, letter = (SERVICE_TENANT, _space(own_id), entry.key), _decode(entry.value)
-                            if not letter.taken and await self._take(place, entry, letter):
-                                answering.create_task(self._answer(place, letter, apply))
+            with suppress(Unavailable):
+                for entry in await self._entries.list(SERVICE_TENANT, _space(own_id)):
+                    await self._open((SERVICE_TENANT, _space(own_id), entry.key), entry, apply)
+            await wakeup.wait(POLL_SECONDS)
+
+    def close(self) -> None:
+        for answering in self._answering:
+            answering.cancel()
+
+    async def _open(
+        self, place: tuple[str, str, str], entry: Entry, apply: Callable[[Caller, str, Command], Awaitable[Task]]
+    ) -> None:
+        try:
+            letter = _decode(entry.value)
+        except msgspec.DecodeError:
+            # It would otherwise stand in the way of every later one. Its sender finds it gone, and says so.
+            logger.error("A change from another process cannot be read. Are all replicas of one version?")
+            await self._entries.delete(*place)
+            return
+        if not letter.taken and await self._take(place, entry, letter):
+            self._answering.add(answering := asyncio.create_task(self._answer(place, letter, apply)))
+            answering.add_done_callback(self._answering.discard)
 
     async def _take(self, place: tuple[str, str, str], entry: Entry, letter: Letter) -> bool:
         letter.taken = True

@@ -1,4 +1,4 @@
-"""Work that no request is waiting for: runs, answers to take up, and what a crash left behind."""
+"""Work that no request is waiting for: runs, waits that have ended, and what a crash left behind."""
 
 import asyncio
 import logging
@@ -11,23 +11,28 @@ from skillyard.core.store import LeaseLost
 from skillyard.core.tasks import Task
 from skillyard.engine.services import Services
 from skillyard.engine.step.plan import Request
-from skillyard.engine.step.run import perform
-from skillyard.engine.step.start import admit, settle
+from skillyard.engine.step.run import Agent, perform
+from skillyard.engine.step.start import catch_up, next_step
 from skillyard.engine.task.jobs import Jobs
-from skillyard.engine.task.writer import HeldElsewhere, Writers
+from skillyard.engine.task.writer import HeldElsewhere, TaskWriter, Writers
+from skillyard.engine.wait.waits import end_due_waits
 
 SWEEP_SECONDS = 1
 SWEEP_TASKS = 50_000
+# A task that is due this soon gets a timer, so that it does not have to wait for a sweep.
+SOON_SECONDS = 1.5
 
 logger = logging.getLogger("skillyard.engine")
 
 
 class Recovery:
-    def __init__(self, services: Services, writers: Writers, jobs: Jobs) -> None:
+    def __init__(self, services: Services, writers: Writers, jobs: Jobs, agent: Agent | None) -> None:
         self._services = services
         self._writers = writers
         self._jobs = jobs
+        self._agent = agent
         self._driven: dict[str, asyncio.Task[None]] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
         self._slots = asyncio.Semaphore(services.limits.steps_in_flight)
 
     async def hand_over(self, task: Task) -> None:
@@ -38,49 +43,75 @@ class Recovery:
                 return
             except Unavailable as error:
                 logger.warning("A run could not be queued, and is done here: %s", error.message)
+        self.follow_up(task)
+
+    def follow_up(self, task: Task) -> None:
         if task.status == "running":
             self.drive(task.tenant, task.task_id)
+        elif task.status == "waiting" and (due := task.due(time.time())):
+            self._drive_at(task.tenant, task.task_id, due)
+
+    def poke(self, tenant: str, task_id: str) -> None:
+        writer = self._writers.get(tenant, task_id)
+        if writer and writer.step:
+            end_due_waits(writer)
+        else:
+            self.drive(tenant, task_id)
 
     def drive(self, tenant: str, task_id: str) -> asyncio.Task[None] | None:
-        """Carry the task on until it needs a caller or a person."""
+        """Carry the task on until it needs a caller, or waits."""
         if task_id not in self._driven and not self._jobs.closed:
             self._driven[task_id] = self._jobs.spawn(self._drive(tenant, task_id))
         return self._driven.get(task_id)
 
-    async def sweep_forever(self) -> None:
-        while True:
-            try:
-                await self._sweep()
-            except Unavailable as error:
-                logger.warning("Unfinished tasks cannot be looked for: %s", error.message)
-            await asyncio.sleep(SWEEP_SECONDS)
-
-    async def _sweep(self) -> None:
+    async def sweep(self) -> None:
         store, queue = self._services.store, self._services.queue
         waiting = await queue.waiting() if queue else ()
-        due = await store.due_tasks(time.time(), SWEEP_TASKS)
+        due = await store.due_tasks(time.time() + SOON_SECONDS, SWEEP_TASKS)
         busy = {owner for owner in {owner for _, _, owner, _ in due} if await self._writers.is_held_elsewhere(owner)}
-        for tenant, task_id, owner, _ in due:
-            if len(self._driven) >= self._services.limits.steps_in_flight:
+        for tenant, task_id, owner, due_at in due:
+            if len(self._driven) + len(self._timers) >= self._services.limits.steps_in_flight:
                 return
-            is_in_hand = owner == store.process_id and self._writers.is_open(tenant, task_id)
+            is_in_hand = owner == store.process_id and self._writers.get(tenant, task_id) is not None
             is_in_line = owner is None and task_id in waiting
             if not (is_in_hand or is_in_line or owner in busy):
-                self.drive(tenant, task_id)
+                self._drive_at(tenant, task_id, due_at)
+
+    def _drive_at(self, tenant: str, task_id: str, due: float) -> None:
+        def ring() -> None:
+            del self._timers[task_id]
+            self._drive_at(tenant, task_id, due)
+
+        if earlier := self._timers.pop(task_id, None):
+            earlier.cancel()
+        if (seconds := due - time.time()) <= 0:
+            self.drive(tenant, task_id)
+        elif seconds <= SOON_SECONDS:
+            self._timers[task_id] = asyncio.get_running_loop().call_later(seconds, ring)
 
     async def _drive(self, tenant: str, task_id: str) -> None:
         # Whoever holds the task, or takes it first, carries it on.
         with suppress(HeldElsewhere, LeaseLost, NotFound):
             try:
                 async with self._slots, self._writers.open(tenant, task_id, wait=False) as writer:
-                    while not self._jobs.closed:
-                        async with writer.turn:
-                            await settle(writer)
-                            if writer.task.status != "running":
-                                return
-                            step = await admit(writer, Caller(tenant), Request(), None)
-                            assert step is not None
-                            await writer.commit()
-                            await perform(step)
+                    if any(wait.kind == "limit" for wait in writer.task.progress.waits):
+                        # This moves on the time at which the task is next due.
+                        await writer.commit()
+                    while not self._jobs.closed and await self._take_step(writer):
+                        pass
             finally:
                 del self._driven[task_id]
+            self.follow_up(writer.task)
+
+    async def _take_step(self, writer: TaskWriter) -> bool:
+        async with writer.turn:
+            await catch_up(writer, self._agent)
+            if writer.task.status != "running":
+                # A callback that nobody awaits may have expired.
+                await writer.flush()
+                return False
+            step = await next_step(writer, Caller(writer.task.tenant), Request(), None)
+            assert step is not None
+            await writer.commit()
+            await perform(step, self._agent)
+            return True

@@ -3,30 +3,33 @@
 import time
 from collections.abc import Awaitable, Callable
 
-import msgspec
-
 from skillyard.core.errors import Unavailable
-from skillyard.core.interactions import Answer
 from skillyard.core.permissions import Caller
 from skillyard.core.store import KeyUse, LeaseLost, StoredStep
 from skillyard.core.tasks import Task
-from skillyard.engine.log.reading import follow, read_log
+from skillyard.engine.log.reading import follow
 from skillyard.engine.services import Services
 from skillyard.engine.step.active import ActiveStep
-from skillyard.engine.step.plan import BatchInput, Plan, Request, plan_batch
-from skillyard.engine.step.run import perform
-from skillyard.engine.step.start import admit, latest_step, settle, start_step
+from skillyard.engine.step.plan import BatchInput, Plan, Request, decode_plan, read_plan
+from skillyard.engine.step.run import Agent, perform
+from skillyard.engine.step.start import catch_up, latest_step, new_text, next_step, resume, start_step
+from skillyard.engine.task.client_skills import client_skills
 from skillyard.engine.task.jobs import Jobs, Place, Submission
 from skillyard.engine.task.recovery import Recovery
-from skillyard.engine.task.writer import Writers, find_task
+from skillyard.engine.task.resolving import Resolution, resolve
+from skillyard.engine.task.writer import TaskWriter, Writers, find_task
+from skillyard.engine.wait.waits import how_it_ended
 
 
 class Submissions:
-    def __init__(self, services: Services, writers: Writers, jobs: Jobs, recovery: Recovery) -> None:
+    def __init__(
+        self, services: Services, writers: Writers, jobs: Jobs, recovery: Recovery, agent: Agent | None
+    ) -> None:
         self._services = services
         self._writers = writers
         self._jobs = jobs
         self._recovery = recovery
+        self._agent = agent
 
     async def once(self, caller: Caller, submission: Submission, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
         """Make the attempt, unless the request's key shows that it was made before."""
@@ -52,21 +55,25 @@ class Submissions:
     ) -> bytes:
         arrived_at = time.time()
         async with self._writers.open(caller.tenant, task_id) as writer:
-            plan = plan_batch(batch, self._services.catalog.snapshot, self._services.limits)
+            plan = await read_plan(
+                batch, self._services.catalog.snapshot, self._services.limits, client_skills(writer.task)
+            )
             async with writer.turn:
-                await settle(writer)
-                if step := await admit(writer, caller, request, plan, arrived_at):
+                await catch_up(writer, self._agent)
+                if step := await next_step(writer, caller, request, plan, arrived_at):
                     return await self._perform(step, submission, claim=True)
-        await self._await_answer(writer.task)
+                await writer.flush()
+        if new_text(writer.task, request) is None:
+            await self._await_resume(writer.task)
         return await self.taken_step(caller, submission, task_id)
 
     async def taken_step(
         self, caller: Caller, submission: Submission, task_id: str, answered: str | None = None
     ) -> bytes:
-        """Reply with a step that is taken anyway: the first after that question was answered, or else the latest."""
+        """Return the resume step for that answer, or the latest step if there is none."""
         async with self._writers.open(caller.tenant, task_id) as writer, writer.turn:
-            await settle(writer)
-            stored = (answered and await self._step_after_answer(task_id, answered)) or await latest_step(writer)
+            await catch_up(writer, self._agent)
+            stored = (answered and await self._resume_step(writer, answered)) or await latest_step(writer)
             if submission.key:
                 writer.change.keys.append(KeyUse(submission.key, task_id, stored.row.step_id))
                 await writer.commit()
@@ -74,14 +81,22 @@ class Submissions:
         submission.set_place(Place(task_id, stored.row.step_id, stored.row.first_event))
         return stored.body
 
-    async def _step_after_answer(self, task_id: str, interaction_id: str) -> StoredStep | None:
-        is_answered, store = False, self._services.store
-        async for event in read_log(store, task_id, 0):
-            if event.type == "interaction.submitted":
-                is_answered |= msgspec.json.decode(event.data, type=Answer).interaction_id == interaction_id
-            elif is_answered and event.type == "step.started" and event.step_id:
-                return await store.step(task_id, event.step_id)
-        return None
+    async def resolve_and_resume(
+        self, caller: Caller, submission: Submission, task_id: str, resolution: Resolution
+    ) -> bytes:
+        async with self._writers.open(caller.tenant, task_id) as writer, writer.turn:
+            await catch_up(writer, self._agent)
+            async with writer.deciding:
+                plan = await resolve(writer, caller, resolution)
+                assert plan is not None
+                writer.task.progress.limit_to(caller)
+                step = resume(writer, plan, Request())
+            return await self._perform(step, submission, claim=True)
+
+    async def _resume_step(self, writer: TaskWriter, interaction_id: str) -> StoredStep | None:
+        ended = await how_it_ended(writer, interaction_id)
+        later = await self._services.store.steps(writer.task.task_id, ended.steps, 1) if ended else []
+        return later[0] if later and decode_plan(later[0].row.plan).since < later[0].row.first_event else None
 
     async def _perform(self, step: ActiveStep, submission: Submission, claim: bool) -> bytes:
         writer, task, step_id = step.writer, step.task, step.body.step_id
@@ -91,7 +106,7 @@ class Submissions:
             if claim:
                 await writer.commit()
             submission.set_place(Place(task.task_id, step_id, step.first_event), writer)
-            body = await perform(step)
+            body = await perform(step, self._agent)
         except Unavailable as error:
             if isinstance(error, LeaseLost) or (error.retryable and not writer.has_stored_step):
                 raise
@@ -101,8 +116,7 @@ class Submissions:
                 retryable=submission.key is not None,
                 details={"task_id": task.task_id, "step_id": step_id},
             ) from error
-        if task.status == "running":
-            self._recovery.drive(task.tenant, task.task_id)
+        self._recovery.follow_up(task)
         return body
 
     async def _join(self, caller: Caller, use: KeyUse, submission: Submission) -> bytes:
@@ -126,7 +140,7 @@ class Submissions:
             raise Unavailable(message, details={"task_id": place.task_id, "step_id": place.step_id}) from error
         return bytes(last.data)
 
-    async def _await_answer(self, task: Task) -> None:
+    async def _await_resume(self, task: Task) -> None:
         """Harnesses loop with no delay, so "continue" on a waiting task is held for a while."""
         steps, deadline = task.progress.steps, time.monotonic() + self._services.limits.continue_seconds
         with self._services.wakeups.watch(task.task_id) as wakeup:

@@ -1,16 +1,19 @@
-"""The writer of one task's record."""
+"""The one writer that each open task has in this process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Protocol
 
 from skillyard.core.errors import NotFound, SkillyardError
-from skillyard.core.events import Event
-from skillyard.core.store import Change, Store
+from skillyard.core.events import CallResolved, Event, TaskFinished
+from skillyard.core.store import Change, Entry, Store, task_space
 from skillyard.core.tasks import FINISHED, Artifact, Task
 from skillyard.core.values import encode, is_id, now
+from skillyard.core.waits import Ending
 from skillyard.engine.services import Services
+from skillyard.engine.task import state
 
 # Events that nobody waits for are held this long, so that a quick call shares a commit with its step's end.
 # Passes of the loop are counted first, since under load one may take longer than the wait.
@@ -19,20 +22,37 @@ LINGER_SECONDS = 0.004
 BACKLOG_EVENTS = 256
 
 
+class RunningStep(Protocol):
+    def cancel(self) -> None: ...
+
+    def abort(self) -> None:
+        """Stop everything, undos too, because nothing more can be written."""
+
+    def end_hold(self) -> None: ...
+
+    def hear(self, news: Ending | CallResolved) -> None:
+        """A wait has ended, or an unknown call has been resolved."""
+
+
 class TaskWriter:
     """Change `task` and `change` freely between awaits: each commit stores both as they then are, atomically.
 
     After a failed commit nothing more is written. Whoever opens the task next finds it as after a crash.
     """
 
-    def __init__(self, task: Task, services: Services) -> None:
+    def __init__(self, task: Task, services: Services, poke: Callable[[str, str], None]) -> None:
         self.task = task
         self.services = services
         self.change = Change()
         self.turn = asyncio.Lock()
-        self.keyed_command = asyncio.Lock()
+        # Held from reading something stored to committing what was decided by it.
+        self.deciding = asyncio.Lock()
+        self.changing_entries = asyncio.Lock()
+        self.poke = partial(poke, task.tenant, task.task_id)
         self.failure: SkillyardError | None = None
-        self.stop_step: Callable[[str], None] | None = None
+        self.step: RunningStep | None = None
+        self.alarm: asyncio.TimerHandle | None = None
+        self.is_closing = False
         self.files: dict[str, Artifact] | None = None
         self.has_stored_step = task.progress.step_unfinished
         self._loop = asyncio.get_running_loop()
@@ -67,20 +87,36 @@ class TaskWriter:
         if len(self.change.events) >= BACKLOG_EVENTS:
             await self.commit()
 
+    async def flush(self) -> None:
+        """As `commit`, but it writes nothing if no event is waiting."""
+        if self.is_dirty:
+            await self.commit()
+
+    async def entry(self, key: str) -> bytes | None:
+        """One of the task's own entries. They are looked up in place of the events that they are committed with."""
+        await self.flush()
+        entry = await self.services.entries.get(self.task.tenant, task_space(self.task.task_id), key)
+        return entry.value if entry else None
+
+    async def entries(self, prefix: str, after: str, limit: int) -> Sequence[Entry]:
+        await self.flush()
+        return await self.services.entries.list(self.task.tenant, task_space(self.task.task_id), prefix, after, limit)
+
     def cancel(self) -> None:
-        if self.task.status not in FINISHED:
-            self.task.progress.cancelling = True
-            self.task.progress.queued = False
-            self.task.status = "running"
-            if self.stop_step:
-                self.stop_step("cancelled")
+        if state.cancel(self.task) and self.step:
+            self.step.cancel()
+
+    def repeat_finish(self) -> None:
+        """For a change to a finished task. A stream closes only on a `task.finished` that is the log's last event."""
+        if self.task.status in FINISHED:
+            self.emit("task.finished", TaskFinished(self.task.status), None)
 
     def fail(self, failure: SkillyardError) -> None:
         self.failure = self.failure or failure
         _release(self._waiters, self.failure)
         self._waiters = []
-        if self.stop_step:
-            self.stop_step("cancelled")
+        if self.step:
+            self.step.abort()
 
     def _linger(self, passes: int) -> None:
         if passes:
@@ -155,12 +191,15 @@ class _Slot:
 
 
 class Writers:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, poke: Callable[[str, str], None]) -> None:
+        """`poke` has a task looked at, given its tenant and id, because one of its waits may be over."""
         self._services = services
+        self._poke = poke
         self._slots: dict[tuple[str, str], _Slot] = {}
 
-    def is_open(self, tenant: str, task_id: str) -> bool:
-        return (tenant, task_id) in self._slots
+    def get(self, tenant: str, task_id: str) -> TaskWriter | None:
+        slot = self._slots.get((tenant, task_id))
+        return slot.writer if slot else None
 
     def all_open(self) -> list[TaskWriter]:
         return [slot.writer for slot in self._slots.values() if slot.writer]
@@ -172,7 +211,7 @@ class Writers:
         """While another live process is working on the task, it waits, or else raises `HeldElsewhere`."""
         slot = self._slots.get((tenant, task_id))
         if slot is None:
-            slot = self._slots[tenant, task_id] = _Slot(TaskWriter(new, self._services) if new else None)
+            slot = self._slots[tenant, task_id] = _Slot(TaskWriter(new, self._services, self._poke) if new else None)
         slot.users += 1
         try:
             if slot.writer is None or slot.writer.failure:
@@ -194,7 +233,7 @@ class Writers:
                 task = await find_task(self._services.store, tenant, task_id)
                 if task.owner and await self.is_held_elsewhere(task.owner):
                     raise HeldElsewhere(task.owner)
-                slot.writer = TaskWriter(task, self._services)
+                slot.writer = TaskWriter(task, self._services, self._poke)
 
     async def _load_when_free(self, slot: _Slot, tenant: str, task_id: str) -> None:
         with self._services.wakeups.watch(task_id) as wakeup:

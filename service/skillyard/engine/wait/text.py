@@ -11,6 +11,8 @@ from skillyard.schema import Validator
 
 
 def fallback_text(kind: InteractionKind, title: str, schema: JsonObject | None, arguments: Json) -> str:
+    if kind == "client":
+        return f"{title}\nText cannot answer this. Submit the result to the interaction."
     if schema is None:
         shown = "" if arguments is None else f"\nArguments: {_json(arguments)}"
         return f"{title}{shown}\nReply approve or deny."

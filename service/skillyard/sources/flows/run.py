@@ -1,20 +1,21 @@
 """Runs a flow: its calls become one batch of children, and their results its output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from skillyard.context import Context
-from skillyard.core.calls import Call, CallResult
+from skillyard.core.calls import Call, CallResult, error_of
 from skillyard.core.errors import SkillError
 from skillyard.core.values import Json, JsonObject, shorten
 from skillyard.engine import (
     CONDITION_FALSE,
     ActiveCall,
+    Children,
     Deferred,
     Group,
+    Results,
     Skipped,
-    active_call,
-    error_of,
+    engine_port,
     was_passed_over,
 )
 from skillyard.sources.flows.flow import Flow, FlowSkill, Node, line_of
@@ -22,17 +23,18 @@ from skillyard.sources.flows.values import Known
 
 
 async def run_flow(flow: Flow, arguments: JsonObject, ctx: Context) -> Json:
-    call, parameters = active_call(ctx), flow.defaults | arguments
+    port, parameters = engine_port(ctx), flow.defaults | arguments
+    call, prefix = port.call, f"{ctx.call_id}/"
     if call.was_entered:
         _check_unchanged(flow, call)
     else:
         _check_skills(flow, call)
-    ctx.children.reserve(len(flow.nodes))
     items: list[Call] = []
-    calls = [_call(node, parameters, ctx, items) for node in flow.nodes]
-    entries = await ctx.children.results(ctx.children.start(calls, flow.sequential))
-    _raise_failure(flow, entries, [*calls, *items], call)
-    results = {node.id: entry.result for node, entry in zip(flow.nodes, entries, strict=True) if entry.error is None}
+    calls = [_call(node, prefix, parameters, port.children, items) for node in flow.nodes]
+    outcomes = await port.children.outcomes(port.children.start(calls, flow.sequential))
+    _raise_failure(flow, [outcome.entry for outcome in outcomes], [*calls, *items], call)
+    succeeded = {node.id: it for node, it in zip(flow.nodes, outcomes, strict=True) if it.entry.error is None}
+    results = await Results.of(call.step, succeeded)
     try:
         return Known(parameters, results).fill(flow.output)
     except SkillError as error:
@@ -40,13 +42,12 @@ async def run_flow(flow: Flow, arguments: JsonObject, ctx: Context) -> Json:
         raise SkillError(message, "invalid_result") from None
 
 
-def _call(node: Node, parameters: JsonObject, ctx: Context, made: list[Call]) -> Call:
+def _call(node: Node, prefix: str, parameters: JsonObject, children: Children, made: list[Call]) -> Call:
     """A child's id comes from the file alone, so it is the same whichever call ends first, and after any pause."""
-    prefix = f"{ctx.call_id}/"
     call_id = prefix + node.id
 
-    def known(results: Mapping[str, Json]) -> Known:
-        values = Known(parameters, {id.removeprefix(prefix): result for id, result in results.items()})
+    def known(results: Results) -> Known:
+        values = Known(parameters, results.without_prefix(prefix))
         for need, is_required in node.needs.items():
             if is_required and need not in values.results:
                 raise Skipped(f"It needs the call {need!r}, which a condition left out.", CONDITION_FALSE)
@@ -54,14 +55,14 @@ def _call(node: Node, parameters: JsonObject, ctx: Context, made: list[Call]) ->
             raise Skipped("Its condition is false.", CONDITION_FALSE)
         return values
 
-    def expand(results: Mapping[str, Json]) -> list[Call]:
+    def expand(results: Results) -> list[Call]:
         values = known(results)
         items = values.fill(node.for_each)
         if not isinstance(items, list):
             raise SkillError(f"`for_each` needs a list, and got {shorten(repr(items), 100)}.", "invalid_arguments")
         scopes = [replace(values, item=item) for item in items]
         chosen = {index: scope for index, scope in enumerate(scopes) if not node.filters or scope.holds(node.condition)}
-        ctx.children.reserve(len(chosen))
+        children.reserve([f"{call_id}[{index}]" for index in chosen])
         members = [
             Call(f"{call_id}[{index}]", node.name, {"$literal": scope.fill(node.arguments)})
             for index, scope in chosen.items()
@@ -81,11 +82,11 @@ def _check_skills(flow: Flow, call: ActiveCall) -> None:
     catalog, pending, seen = call.step.catalog, [(call.name, flow)], {call.name}
     for name, reached in pending:
         for node in reached.nodes:
-            if not catalog.knows(node.name):
+            if (found := catalog.find_for_code(node.name)) is None:
                 unknown = catalog.unknown(node.name, call.grants)
                 message = f"{_name(reached, node, name)} cannot be made, so nothing ran. {unknown.message}"
                 raise SkillError(message, unknown.code, details=unknown.details)
-            inner = catalog.skills.get(node.name)
+            inner = found.skill
             if isinstance(inner, FlowSkill) and inner.name not in seen and call.grants.allows("skills", inner.name):
                 seen.add(inner.name)
                 pending.append((inner.name, inner.flow))
@@ -93,14 +94,12 @@ def _check_skills(flow: Flow, call: ActiveCall) -> None:
 
 def _check_unchanged(flow: Flow, call: ActiveCall) -> None:
     """Otherwise a call that was renamed while the flow waited would run again under its new id."""
-    replay, prefix = call.step.replay, f"{call.request.id}/"
+    prefix = f"{call.id}/"
     repeats = {prefix + node.id: node.for_each is not None for node in flow.nodes}
-    for child in (replay.finished | replay.started).values():
-        if child.parent_id != call.request.id:
-            continue
+    for child in call.step.replay.children(call.id):
         own_id, bracket, _ = child.id.removeprefix(prefix).partition("[")
         now_repeats = repeats.get(prefix + own_id)
-        if now_repeats is None or (child.id in replay.started and now_repeats != bool(bracket)):
+        if now_repeats is None or (child.started and now_repeats != bool(bracket)):
             raise SkillError(
                 f"The call {own_id!r} of {call.name} was changed or removed since it began, so it cannot resume.",
                 "replay_mismatch",
@@ -116,13 +115,13 @@ def _raise_failure(flow: Flow, entries: Sequence[CallResult], calls: Sequence[Ca
     ]
     if not failures:
         return
-    node, entry, error = min(failures, key=lambda failure: failure[1].status != "unknown")
-    prefix = f"{call.request.id}/"
-    ends = (call.step.replay.finished.get(request.id) for request in calls)
+    node, entry, error = min(failures, key=lambda it: (it[1].status != "unknown", it[1].status != "failed"))
+    prefix = f"{call.id}/"
+    ends = (record.entry for request in calls if (record := call.step.replay.calls.get(request.id)))
     done = [end.id.removeprefix(prefix) for end in ends if end and end.status == "succeeded"]
     note = f" These calls of {call.name} did succeed: {shorten(', '.join(sorted(done)), 500)}." if done else ""
     name = _name(flow, replace(node, id=entry.id.removeprefix(prefix)), call.name)
-    raise type(error)(f"{name} failed. {error.message}{note}", error.code, False, error.details)
+    raise type(error)(f"{name} failed. {error.message}{note}", error.code, error.retryable, error.details)
 
 
 def _name(flow: Flow, node: Node, flow_name: str) -> str:

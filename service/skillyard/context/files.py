@@ -9,16 +9,12 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 
+from skillyard.context.port import CopyIn, CopyOut, ListFiles, Port, ReadFile, WriteFile
 from skillyard.core.errors import InvalidRequest, SkillError
-from skillyard.core.paths import clean_path
 from skillyard.core.tasks import Artifact
-from skillyard.engine.context.scope import Scope
-from skillyard.engine.task.files import current_files, one_chunk, read_bytes
 
-CHUNK_BYTES = 1024 * 1024
 MAX_COLLECTED_FILES = 1000
 
 
@@ -29,41 +25,29 @@ class Checkout:
 
 
 class Files:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, port: Port) -> None:
+        self._port = port
 
     async def list(self) -> builtins.list[Artifact]:
         """The newest version of each file, by path."""
-        files = await current_files(self._scope.call.step.writer)
-        return [files[path] for path in sorted(files)]
+        return await self._port.request(ListFiles())
 
     async def read(self, path: str) -> bytes:
-        step = self._scope.call.step
-        files = await current_files(step.writer)
-        artifact = files.get(clean_path(path))
-        if artifact is None:
-            near = get_close_matches(path, files, 5, cutoff=0)
-            hint = f"It has {', '.join(map(repr, near))}." if near else "It is empty."
-            raise SkillError(f"There is no file {path!r} in the workspace. {hint}", "not_found")
-        return await read_bytes(step.services, step.task.task_id, artifact.artifact_id)
+        return await self._port.request(ReadFile(path))
 
     async def write(self, path: str, content: str | bytes) -> Artifact:
         """Store a new version of the file, as an artifact of the step."""
-        encoded = content.encode() if isinstance(content, str) else content
-        return await self._scope.call.step.write_file(path, one_chunk(encoded))
+        return await self._port.request(WriteFile(path, content.encode() if isinstance(content, str) else content))
 
     @asynccontextmanager
     async def checkout(self) -> AsyncIterator[Checkout]:
         """The files in a real, temporary folder. Regular files that are new or changed on leaving are stored."""
-        step = self._scope.call.step
         checkout = Checkout(Path(tempfile.mkdtemp(prefix="skillyard-")).resolve())
         try:
             for artifact in await self.list():
                 target = checkout.path / artifact.path
                 target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as file:
-                    async for chunk in step.services.blobs.read(step.task.task_id, artifact.artifact_id):
-                        await asyncio.to_thread(file.write, chunk)
+                await self._port.request(CopyOut(artifact.artifact_id, str(target)))
                 # The clock may be too coarse to tell a quick rewrite from this write.
                 os.utime(target, (0, artifact.created_at.timestamp() - 1))
             before = await asyncio.to_thread(_versions, checkout.path)
@@ -82,7 +66,7 @@ class Files:
         refusals = []
         for path in paths:
             try:
-                artifact = await self._scope.call.step.write_file(path, file_chunks(checkout.path / path))
+                artifact = await self._port.request(CopyIn(path, str(checkout.path / path)))
                 checkout.written.append(artifact.path)
             except InvalidRequest as error:
                 refusals.append(error.message)
@@ -99,9 +83,3 @@ def _versions(root: Path) -> dict[str, tuple[int, int, int]]:
             if stat.S_ISREG(status.st_mode):
                 found[path.relative_to(root).as_posix()] = status.st_ino, status.st_size, status.st_mtime_ns
     return found
-
-
-async def file_chunks(path: Path) -> AsyncIterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-            yield chunk

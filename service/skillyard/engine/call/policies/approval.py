@@ -1,0 +1,51 @@
+"""Asking a person before a call runs."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from skillyard.catalog.snapshot import Registered
+from skillyard.core.policies import Approval
+from skillyard.core.skills import Skill
+from skillyard.core.values import Json, encode, shorten
+from skillyard.engine.call.active import ActiveCall
+from skillyard.engine.wait.questions import APPROVAL, Question, ask
+
+logger = logging.getLogger("skillyard.calls")
+
+
+async def await_approval(call: ActiveCall, registered: Registered) -> None:
+    step, skill = call.step, registered.skill
+    asking = _asking(skill, step.services.approvals, call.arguments)
+    # A question that was put stays binding, even if the skill has since stopped asking for approval.
+    if not asking and (call.id, "question", APPROVAL) not in step.replay.waits:
+        return
+    editable = [name for name in asking[0].editable if all(name in it.editable for it in asking)] if asking else []
+    answer = await ask(call, APPROVAL, Question("confirmation", f"Run {skill.name}?", editable=editable))
+    if answer.arguments:
+        call.arguments, _ = registered.parameters.accept(call.arguments | answer.arguments)
+        for name, value in answer.arguments.items():
+            call.note(
+                f"{answer.answered_by or 'The approver'} changed {name} to {shorten(encode(value).decode(), 200)}."
+            )
+
+
+def needs_approval(skill: Skill, globs: Sequence[str], arguments: Json = None) -> bool:
+    """Without the arguments, whether it might."""
+    return bool(_asking(skill, globs, arguments))
+
+
+def _asking(skill: Skill, globs: Sequence[str], arguments: Json) -> list[Approval]:
+    asking = [approval for approval in skill.approvals if _holds(approval, skill, arguments)]
+    return [*asking, Approval()] if globs and any(fnmatchcase(skill.name, glob) for glob in globs) else asking
+
+
+def _holds(approval: Approval, skill: Skill, arguments: Json) -> bool:
+    if approval.when is None or arguments is None:
+        return True
+    try:
+        return bool(approval.when(copy.deepcopy(arguments)))
+    except (Exception, SystemExit):
+        logger.warning("The approval rule of %s raised, so the call asks", skill.name, exc_info=True)
+        return True

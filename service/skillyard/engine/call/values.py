@@ -1,0 +1,142 @@
+"""A skill's state and storage. A task's own state is part of its log, and the rest outlives the task."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+
+from skillyard.context.port import Space
+from skillyard.core.errors import SkillError
+from skillyard.core.events import StateChanged
+from skillyard.core.limits import MIB
+from skillyard.core.store import task_space
+from skillyard.core.tasks import Task
+from skillyard.core.values import encode, shorten
+from skillyard.engine.call.active import ActiveCall
+from skillyard.engine.task.turns import turn_for
+
+KEY_BYTES = 512
+STATE_BYTES = MIB
+STORAGE_BYTES = 16 * MIB
+# Keeps a skill's keys apart from the service's own in the same space.
+STATE_PREFIX = "state/"
+
+
+def space_name(task: Task, skill_name: str, space: Space) -> str:
+    if space == "task":
+        return task_space(task.task_id)
+    if space == "storage":
+        return f"storage/{skill_name}"
+    name = skill_name if space == "skill" else task.additional_input.get(space)
+    if name is None or name == "":
+        raise SkillError(
+            f"{skill_name} keeps state for each {space}, and this task names none. "
+            f'Create the task with "{space}" in its additional_input.',
+            "no_scope",
+        )
+    return f"state/{space}/{name}"
+
+
+def values_of(call: ActiveCall, space: Space) -> "Values":
+    return (TaskValues if space == "task" else Values)(call, space)
+
+
+class Values:
+    def __init__(self, call: ActiveCall, space: Space) -> None:
+        self._place = call.step.task.tenant, space_name(call.step.task, call.name, space)
+        call.grants.require("state", space)
+        self._call = call
+        self._entries = call.step.services.entries
+        self._is_storage = space == "storage"
+        self._prefix = "" if self._is_storage else STATE_PREFIX
+
+    async def get(self, key: str) -> bytes | None:
+        entry = await self._entries.get(*self._place, self._key(key))
+        return entry.value if entry else None
+
+    async def list(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        page = await self._entries.list(*self._place, self._bound(prefix), self._bound(after), limit)
+        return [(entry.key.removeprefix(self._prefix), entry.value) for entry in page]
+
+    async def set(self, key: str, value: bytes) -> None:
+        await self._entries.put(*self._place, self._key(key), self._storable(key, value))
+
+    async def delete(self, key: str) -> bool:
+        return await self._entries.delete(*self._place, self._key(key))
+
+    async def update(self, key: str, change: Callable[[bytes | None], Any]) -> bytes:
+        place = *self._place, self._key(key)
+        async with turn_for(self._entries, *place) as turn:
+            while True:
+                await turn.wait()
+                entry = await self._entries.get(*place)
+                value = await self._changed(key, change, entry.value if entry else None)
+                if await self._entries.swap(*place, value, entry.version if entry else None):
+                    return value
+                await turn.join_queue()
+
+    async def _changed(self, key: str, change: Callable[[bytes | None], Any], value: bytes | None) -> bytes:
+        changed = change(value)
+        return self._storable(key, await changed if inspect.isawaitable(changed) else changed)
+
+    def _storable(self, key: str, value: bytes) -> bytes:
+        if redactor := self._call.step.redactor:
+            given = value
+            value = redactor.content(value) if self._is_storage else encode(redactor.json(msgspec.json.decode(value)))
+            if value != given:
+                self._call.note(f"A secret was redacted from the value that was stored under {key!r}.")
+        if len(value) > (most := STORAGE_BYTES if self._is_storage else STATE_BYTES):
+            raise SkillError(f"The value for {key!r} has {len(value)} bytes and the limit is {most}.", "limit_exceeded")
+        return value
+
+    def _key(self, key: str) -> str:
+        if key == "":
+            raise SkillError("A key must not be empty.", "invalid_key")
+        return self._bound(key)
+
+    def _bound(self, key: str) -> str:
+        if not isinstance(key, str):
+            fault = "is not a string"
+        elif "\x00" in key:
+            fault = "holds a NUL character"
+        elif self._call.step.clean(key) != key:
+            # Cleaning it instead would make two different keys one.
+            fault = "holds a secret or a lone surrogate"
+        elif len(key.encode()) > KEY_BYTES:
+            fault = f"is longer than {KEY_BYTES} bytes"
+        else:
+            return self._prefix + key
+        raise SkillError(f"The key {shorten(repr(key), KEY_BYTES * 2)} {fault}.", "invalid_key")
+
+
+class TaskValues(Values):
+    """Each change is an event, and the same commit keeps the present value for reading. The task has one writer."""
+
+    async def set(self, key: str, value: bytes) -> None:
+        await self.update(key, lambda _: value)
+
+    async def delete(self, key: str) -> bool:
+        async with self._call.step.writer.changing_entries:
+            if is_there := await self._present(key) is not None:
+                self._write(key, None)
+        await self._call.step.writer.flush()
+        return is_there
+
+    async def update(self, key: str, change: Callable[[bytes | None], Any]) -> bytes:
+        async with self._call.step.writer.changing_entries:
+            value = await self._changed(key, change, await self._present(key))
+            self._write(key, value)
+        await self._call.step.writer.flush()
+        return value
+
+    async def _present(self, key: str) -> bytes | None:
+        return await self._call.step.writer.entry(self._key(key))
+
+    def _write(self, key: str, value: bytes | None) -> None:
+        step = self._call.step
+        if self._call.is_over:
+            raise SkillError(f"The call {self._call.id!r} has ended, so its context is closed.", "context_closed")
+        step.writer.change.entries[self._key(key)] = value
+        step.emit("state.changed", StateChanged(self._call.id, key, UNSET if value is None else msgspec.Raw(value)))
