@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from mcp import Client
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from skillyard.core.errors import SettingsError
@@ -159,6 +160,18 @@ async def test_a_chat_span_follows_the_conventions_and_holds_no_signature(folder
         {"role": "tool", "parts": [{"type": "tool_call_response", "id": "a", "response": "HI"}]},
     ]
     assert not any(b"sealed" in body for *_, body in collector.received)
+
+
+async def test_an_mcp_call_has_one_execute_tool_span(folder, collector):
+    async with Process(folder, env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}) as server:
+        async with Client(f"{server.url}/mcp") as client:
+            await client.call_tool("shout", {"text": "hi"})
+        assert await server.stop() == 0
+
+    names = {span.span_id: span.name for span in collector.spans()}
+    (run,) = [span for span in collector.spans() if attributes(span).get("gen_ai.operation.name") == "execute_tool"]
+    (step,) = [span for span in collector.spans() if span.span_id == run.parent_span_id]
+    assert (run.name, names[step.parent_span_id]) == ("execute_tool shout", "tools/call")
 
 
 def test_a_protocol_that_cannot_be_spoken_is_an_error_and_not_silence(monkeypatch, collector):

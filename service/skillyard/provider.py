@@ -23,6 +23,8 @@ from skillyard.egress import Egress
 from skillyard.egress.settings import EgressSettings
 from skillyard.engine import Engine, Services, Threads, whole_result
 from skillyard.schema import normalise
+from skillyard.sources.functions import resources_of
+from skillyard.sources.resources import close_resources
 from skillyard.store.blobs import MemoryBlobs
 from skillyard.store.entries import SqlEntries
 from skillyard.store.records import SqlStore
@@ -102,6 +104,10 @@ class Provider:
             if ticket.place:
                 await services.store.delete_task(await engine.task(Caller(), ticket.place.task_id))
                 await services.blobs.delete(ticket.place.task_id)
+
+    async def aclose(self) -> None:
+        """Close the skills' resources now, and not only when the event loop ends. A later call opens them again."""
+        await close_resources(resources_of(self._skills.values()))
 
     @cached_property
     def _services(self) -> Services:

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from skillyard.cli import calling, catalogue, credentials, keys, mcp, operations, selftest, serving, sharing
+from skillyard.cli.common import escape_what_cannot_be_printed
 from skillyard.core.errors import SkillyardError
 
 
@@ -31,6 +32,7 @@ def main() -> None:
 
     A flag beats a SKILLYARD_* variable, which beats skillyard.toml.
     """
+    escape_what_cannot_be_printed()
 
 
 for command in (

@@ -6,7 +6,7 @@ from typing import TextIO
 import click
 import msgspec
 
-from skillyard.cli.common import printable
+from skillyard.cli.common import print_json, printable
 from skillyard.core.events import EVENT_DATA, CallFinished, CallProgress, CallStarted, Event, LogLine, ReplyDelta
 from skillyard.core.tasks import Artifact, Step
 from skillyard.core.values import Json, shorten
@@ -15,7 +15,7 @@ LINE_CHARACTERS = 200
 
 
 def print_event(event: Event[msgspec.Raw], out: TextIO) -> None:
-    click.echo(msgspec.json.encode(event).decode(), out)
+    print_json(event, out, indent=-1)
 
 
 class LiveView:

@@ -40,10 +40,10 @@ def bundled_directory() -> Path:
 
 
 class Directory:
-    def __init__(self, path: Path, hidden: Sequence[Path]) -> None:
+    def __init__(self, path: Path, hidden: Sequence[Path], shared: Sequence[Path] = ()) -> None:
         self.path = path
         self.loaded = Loaded()
-        self._hidden = hidden
+        self._hidden, self._shared = hidden, shared
         self._python, self._flows = PythonFiles(path), FlowFiles(path)
         self._holds_scripts = False
         self._marks: list[object] = []
@@ -69,7 +69,7 @@ class Directory:
         self.loaded, self._python, self._flows, self._losing_since = found, python, flows, None
 
     def _folders(self) -> Loaded:
-        found = scan_folders(self.path, self._hidden)
+        found = scan_folders(self.path, self._hidden, self._shared)
         scanned = {folder.source for folder in found.folders}
         missing = {Path(folder.source): folder for folder in self.loaded.folders if folder.source not in scanned}
         folders, problems = list(found.folders), []
@@ -86,9 +86,16 @@ class Directory:
 class Directories:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._catalog = catalog
+<<<<<<< ours
         catalog.set_policies(policy_tables(settings.policy, settings.config))
         sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings))
         self._directories = [Directory(path, sandbox.hidden) for path in dict.fromkeys(_chosen(settings))]
+=======
+        sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings), Path(settings.data))
+        self._directories = [
+            Directory(path, sandbox.hidden, sandbox.shared) for path in dict.fromkeys(_chosen(settings))
+        ]
+>>>>>>> theirs
         self._folder_skills = Loaded(folder_skills(lambda: catalog.snapshot.folders, sandbox))
         if settings.bundled:
             catalog.publish(Origin(Rank.BUNDLED, "files"), PythonFiles(bundled_directory()).load())

@@ -24,7 +24,9 @@ from skillyard.runtime.storage import has_database, open_blobs, open_database
 from skillyard.search import SkillSearch
 from skillyard.settings import Settings
 from skillyard.sources.flows import check_flows
+from skillyard.sources.functions import resources_of
 from skillyard.sources.knowledge.bases import Knowledge
+from skillyard.sources.resources import close_resources
 from skillyard.sources.web_search import web_search_skill
 from skillyard.store.database import Database
 from skillyard.store.entries import SqlEntries
@@ -149,6 +151,7 @@ class Runtime:
             ),
             agent.take_turn if models else None,
         )
+        on_close(lambda: close_resources(resources_of(self.catalog.snapshot.all_skills.values())))
         on_close(self.drain)
         self._start_loops(database, entries)
 
@@ -193,6 +196,7 @@ class Runtime:
         loops.start("Following registered skills", self.endpoints.follow_other_processes)
         loops.start("Ending the streams of revoked keys", self.keys.end_revoked_streams)
         loops.start("Delivering webhooks", lambda: self.outbox.run_forever(deliver=deliver))
+        loops.start("Running schedules", self.triggers.schedules.run_forever)
         if settings.retention_days:
             loops.start(
                 "Deleting old tasks", Retention(settings.retention_days, database, services.blobs).prune_forever

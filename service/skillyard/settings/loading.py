@@ -36,10 +36,20 @@ def load_settings(flags: Mapping[str, Any] | None = None, defaults: Mapping[str,
     path = chosen.get("config") or (DEFAULT_FILE if Path(DEFAULT_FILE).is_file() else None)
     values = _merged(dict(defaults or {}), _merged(_from_file(Path(path)) if path else {}, chosen))
     values = _checked(values, _shape(), "", "")
+    # msgspec does not say which of a section's named tables is wrong, so each is first tried alone.
+    for section in _shape().fields:
+        if isinstance(section.type, inspect.DictType) and isinstance(tables := values.get(section.name), dict):
+            for name, table in tables.items():
+                _converted({section.name: {name: table}}, name)
+    return _converted(values | {"config": path})
+
+
+def _converted(values: JsonObject, table: str = "") -> Settings:
     try:
-        return msgspec.convert(values | {"config": path}, Settings, strict=False)
+        return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise SettingsError(f"A setting is wrong: {str(error).replace('$.', '')}.") from None
+        fault = str(error).replace("$.", "").replace("[...]", f'."{table}"', 1)
+        raise SettingsError(f"A setting is wrong: {fault}.") from None
 
 
 def variables() -> Iterator[tuple[str, tuple[str, ...], inspect.Type]]:

@@ -105,7 +105,8 @@ def _read_folder(peer: Peer, name: str, folder: SkillFolder) -> SkillCatalog:
     if (manifest := find_manifest(root)) is None:
         raise DefinitionError(f"Its {MANIFEST} is gone.")
     may_read = peer.grants.allows("skills", "read_skill_resource")
-    listed = list_files(root, peer.runtime.directories.sandbox.hidden) if may_read else []
+    sandbox = peer.runtime.directories.sandbox
+    listed = list_files(root, sandbox.hidden, sandbox.shared) if may_read else []
     paths = [path for path in listed if path != manifest.name and not _NOT_IN_A_URI.search(path)]
     size = sum((root / path).stat().st_size for path in [manifest.name, *paths])
     if len(paths) >= extension.MAX_RESOURCES_PER_SKILL or size > extension.MAX_TOTAL_SIZE:

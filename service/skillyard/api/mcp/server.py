@@ -8,12 +8,15 @@ from mcp import MCPError, types
 from mcp.extensions.skills import types as extension
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
+from opentelemetry import context, propagate
+from opentelemetry.trace import SpanKind
 
 from skillyard.api.mcp import artifacts, folders
 from skillyard.api.mcp.calling import ToolCall
 from skillyard.api.mcp.peer import Peer, Request, is_modern
 from skillyard.api.mcp.tools import as_tool
-from skillyard.core.errors import SkillyardError
+from skillyard.core import telemetry
+from skillyard.core.errors import Error, SkillyardError
 
 VERSION = version("skillyard")
 
@@ -43,12 +46,28 @@ def build_server(peer: Peer) -> Server[Any]:
         on_list_resource_templates=list_templates,
         on_read_resource=read_resource,
     )
-    server.middleware.append(_keep_null_result)
+    # The SDK's own span would claim to be a second `execute_tool`, and would record errors' messages.
+    server.middleware[:] = [_traced, _keep_null_result]
     server.extensions[extension.EXTENSION_ID] = {"directoryRead": True}
     server.add_method(extension.LIST_SKILLS, partial(folders.list_skills, peer))
     server.add_method(extension.GET_SKILL, partial(folders.get_skill, peer))
     server.add_method(extension.READ_RESOURCE_DIRECTORY, partial(folders.read_directory, peer))
     return server
+
+
+async def _traced(ctx: Request, call_next: CallNext) -> HandlerResult:
+    if not telemetry.is_tracing():
+        return await call_next(ctx)
+    carrier = {name: value for name, value in (ctx.meta or {}).items() if isinstance(value, str)}
+    attributes = {"mcp.method.name": ctx.method, "mcp.protocol.version": ctx.protocol_version}
+    with telemetry.span(
+        ctx.method, attributes, SpanKind.SERVER, propagate.extract(carrier, context.get_current())
+    ) as span:
+        try:
+            return await call_next(ctx)
+        except MCPError as error:
+            telemetry.note_error(span, Error(str(error.error.code), ""))
+            raise
 
 
 async def _keep_null_result(ctx: Request, call_next: CallNext) -> HandlerResult:
