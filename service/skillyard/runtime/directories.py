@@ -86,16 +86,11 @@ class Directory:
 class Directories:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._catalog = catalog
-<<<<<<< ours
         catalog.set_policies(policy_tables(settings.policy, settings.config))
-        sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings))
-        self._directories = [Directory(path, sandbox.hidden) for path in dict.fromkeys(_chosen(settings))]
-=======
         sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings), Path(settings.data))
         self._directories = [
             Directory(path, sandbox.hidden, sandbox.shared) for path in dict.fromkeys(_chosen(settings))
         ]
->>>>>>> theirs
         self._folder_skills = Loaded(folder_skills(lambda: catalog.snapshot.folders, sandbox))
         if settings.bundled:
             catalog.publish(Origin(Rank.BUNDLED, "files"), PythonFiles(bundled_directory()).load())
