@@ -1,7 +1,6 @@
 """A web page as readable text."""
 
 import asyncio
-import codecs
 import re
 from collections import Counter
 from contextlib import suppress
@@ -16,13 +15,6 @@ PAGE_CHARACTERS = 12_000
 MAX_TAGS = 200_000
 
 TEXT_TYPE = re.compile(r"text/.*|.*[/+](json|xml|yaml|toml|javascript|x-yaml|x-ndjson|x-sh)")
-DECLARED_CHARSET = re.compile(rb"<(?:meta|\?xml)[^>]{0,200}?(?:charset|encoding)\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
-MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-# Browsers read each of these labels as its superset, and pages count on that.
-SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030"}
-SUPERSETS |= {"shift_jis": "cp932", "euc_kr": "cp949", "big5": "big5hkscs"}
-WEB_LABELS = {"windows-31j": "cp932", "x-sjis": "cp932", "windows-874": "cp874", "windows-949": "cp949"}
-NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
 
 UNREAD = {"script", "style", "template", "noscript", "svg", "iframe", "nav", "select", "dialog", "title"}
 VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
@@ -84,7 +76,9 @@ async def fetch_url(url: str, ctx: Context, start: int = 0, links: bool = False)
 
 
 def read_page(content: bytes, media_type: str, charset: str | None, link_base: str | None) -> tuple[str, str]:
-    text = decode(content, charset).replace("\r\n", "\n")
+    from w3lib.encoding import html_to_unicode
+
+    text = html_to_unicode(charset and f"text/html; charset={charset}", content)[1].replace("\r\n", "\n")
     if "\x00" in text[:1024]:
         raise SkillError("The page holds binary data, not text.", "unsupported_content")
     if "html" not in media_type and not text.lstrip()[:14].lower().startswith(("<!doctype html", "<html")):
@@ -97,22 +91,6 @@ def read_page(content: bytes, media_type: str, charset: str | None, link_base: s
     # flushes the text that `close` would.
     reader.feed(text.replace("<![", "<!") + "<br>")
     return " ".join(reader.title.split())[:300], reader.text + unread
-
-
-def decode(content: bytes, stated: str | None) -> str:
-    """A byte order mark beats the header, which beats the page's own declaration."""
-    marked = next((name for mark, name in MARKS.items() if content.startswith(mark)), None)
-    declared = DECLARED_CHARSET.search(content[:4096])
-    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    for label in filter(None, (marked, stated, declared and declared[1].decode().lower().replace("utf-16", "utf-8"))):
-        with suppress(LookupError, ValueError):
-            name = codecs.lookup(WEB_LABELS.get(label, label)).name
-            if name not in NOT_CHARSETS:
-                return content.decode(SUPERSETS.get(name, name), "replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
 
 
 def part_of(text: str, start: int) -> dict[str, Any]:

@@ -1,20 +1,20 @@
 """The files of the task's workspace."""
 
-import codecs
+import asyncio
 import io
 import re
 from typing import Annotated, TypedDict
 
 from msgspec import Meta
 
-from skillyard import Context, SkillError, skill
+from skillyard import Context, Image, SkillError, decode_bytes, skill
 
-# UTF-32 comes first because its mark begins like that of UTF-16.
-MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+IMAGE_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a.{0,1024}\x00",
+    "image/webp": rb"RIFF....WEBP",
+}
 
 
 class File(TypedDict):
@@ -29,13 +29,17 @@ async def read_file(
     start_line: Annotated[int, Meta(ge=1)] = 1,
     line_count: Annotated[int, Meta(ge=1)] | None = None,
     encoding: str | None = None,
-) -> str:
-    """Read a text file.
+) -> str | Image:
+    """Read a text file or an image.
 
     Args:
         path: The file's name, such as notes.txt.
     """
-    text = _text(await ctx.files.read(path), path, encoding)
+    content = await ctx.files.read(path)
+    for media_type, signature in IMAGE_SIGNATURES.items():
+        if re.match(signature, content, re.DOTALL):
+            return Image(content, media_type, path)
+    text = await _text(ctx, content, path, encoding)
     # Unlike splitlines, this counts lines as an editor does: a form feed or U+2028 ends none.
     lines = io.StringIO(text, newline="").readlines()
     return "".join(lines[start_line - 1 :][:line_count])
@@ -65,20 +69,17 @@ async def list_files(ctx: Context) -> list[File]:
     return [File(path=artifact.path, size=artifact.size) for artifact in await ctx.files.list()]
 
 
-def _text(content: bytes, path: str, encoding: str | None) -> str:
-    marked = next((name for mark, name in MARKS if content.startswith(mark)), None)
-    encoding = marked or encoding or ("cp1252" if _is_western(content) else "utf-8")
+async def _text(ctx: Context, content: bytes, path: str, encoding: str | None) -> str:
     try:
-        if "\x00" not in (text := content.decode(encoding)):
-            return text
+        decoded = await asyncio.to_thread(decode_bytes, content, encoding)
     except LookupError:
         raise SkillError(f"There is no text encoding named {encoding!r}.", code="invalid_arguments") from None
     except ValueError:
-        pass
-    advice = 'If it is text, give its encoding, such as "cp1251", "shift_jis" or "utf-16-le".'
-    raise SkillError(f"{path!r} is not {encoding} text. {advice}", code="not_text")
-
-
-def _is_western(content: bytes) -> bool:
-    """Any bytes decode as Windows-1252, but Western text has only a few accents in a row, and no UTF-8 among them."""
-    return not re.search(rb"[\x80-\xff]{4}", content) and content.decode(errors="ignore").isascii()
+        decoded = None
+    if decoded is None or "\x00" in decoded.text:
+        kind = f"{encoding} text" if encoding else "text"
+        advice = 'If it is text, give its encoding, such as "cp1251", "shift_jis" or "utf-16-le".'
+        raise SkillError(f"{path!r} is not {kind}. {advice}", code="not_text")
+    if decoded.is_guess and not encoding:
+        ctx.note(f"Guessed that {path!r} is {decoded.encoding} text. If it reads wrongly, give its encoding.")
+    return decoded.text

@@ -26,12 +26,46 @@ async def test_text_is_read_however_it_was_saved(client):
     assert await read(client, b"") == ""
 
 
-async def test_another_encoding_is_never_guessed_and_can_be_named(client):
-    for text, encoding in ("Привет, мир", "cp1251"), ("こんにちは", "shift_jis"), ("hello", "utf-16-le"):
-        assert await read(client, text.encode(encoding)) == ("failed", "not_text")
-        assert await read(client, text.encode(encoding), encoding=encoding) == text
-    assert await read(client, "é".encode() + b" and \xe9") == ("failed", "not_text")
-    assert await read(client, b"\x89PNG\r\n\x1a\n\x00\x00") == ("failed", "not_text")
+async def entry_for(client, content, **arguments):
+    task_id = await client.create_task()
+    await client.ok("POST", f"{TASKS}/{task_id}/artifacts", files={"file": ("f.txt", content)})
+    step = await client.step(task_id, calls=[call("read_file", path="f.txt", **arguments)])
+    return results(step)[0], step
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("imię;miasto\nMałgorzata;Świnoujście\n", "cp1250"),
+        ("Işıl Doğan, Eskişehir", "cp1254"),
+        ("Привет, мир", "cp1251"),
+        (WESTERN, "cp1252"),
+        ("hello", "utf-16-le"),
+    ],
+)
+async def test_a_guessed_encoding_is_named_and_a_given_one_is_not(client, text, encoding):
+    guessed, _ = await entry_for(client, text.encode(encoding))
+    assert guessed["result"] == text and encoding in guessed["repairs"][0]
+    for content in text.encode(encoding), text.encode("utf-8-sig"):
+        given, _ = await entry_for(client, content, encoding=encoding)
+        assert given["result"] == text and not given.get("repairs")
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"),
+    [(b"\x89PNG\r\n\x1a\n", "png"), (b"\xff\xd8\xff\xe1", "jpeg"), (b"GIF87a\1", "gif"), (b"RIFF\n\0\0\0WEBP", "webp")],
+)
+async def test_a_picture_is_an_image_whatever_its_name_and_is_not_stored_again(client, start, kind):
+    entry, step = await entry_for(client, start + bytes(20))
+    [stored] = (await client.ok("GET", f"{TASKS}/{step['task_id']}/artifacts"))["artifacts"]
+    image = {"type": "image", "artifact_id": stored["artifact_id"], "path": "f.txt", "media_type": f"image/{kind}"}
+    assert entry["result"] == image
+    assert await read(client, b"GIF89a is a format.") == "GIF89a is a format."
+
+
+async def test_what_is_not_text_is_refused(client):
+    assert await read(client, bytes(range(256))) == ("failed", "not_text")
+    assert await read(client, b"caf\xe9", encoding="utf-8") == ("failed", "not_text")
     for name in "nonsense", "zlib":
         assert await read(client, b"text", encoding=name) == ("failed", "invalid_arguments")
 

@@ -12,8 +12,9 @@ _IN_USE = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("cp932", "cp949", "gb18030", "big5hkscs"),
 )
-# The commonest by far. At even odds, a short price list's £ is taken for the Polish Ł.
-_ODDS = {"cp1252": 2}
+# Western is the commonest by far: at even odds, a short price list's £ is taken for the Polish Ł.
+# Turkish differs from Western in a few letters only, and must not lose to it for that.
+_ODDS = {"cp1252": 2, "cp1254": 1.5}
 
 
 class Decoded(NamedTuple):
@@ -53,3 +54,9 @@ def decode_bytes(content: bytes, encoding: str | None = None, *, errors: str = "
 def decode_text(content: bytes) -> str:
     """Raises `UnicodeDecodeError` when the bytes are not text."""
     return decode_bytes(content).text
+
+
+def decode_unicode(content: bytes) -> str:
+    """For settings and secrets, which a wrong guess would change. A code page raises `UnicodeDecodeError`."""
+    text, encoding = decode_bytes(content)
+    return text if encoding.startswith("utf") else content.decode()

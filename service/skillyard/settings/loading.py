@@ -13,7 +13,7 @@ import msgspec
 from msgspec import inspect
 
 from skillyard.core.errors import SettingsError
-from skillyard.core.text import decode_bytes
+from skillyard.core.text import decode_unicode
 from skillyard.core.values import Json, JsonObject
 from skillyard.settings.shape import Settings
 
@@ -97,15 +97,11 @@ def _from_variables() -> JsonObject:
 
 def _from_file(path: Path) -> JsonObject:
     try:
-        decoded = decode_bytes(path.read_bytes())
-        # A wrong guess would change a path or a password.
-        if decoded.is_guess:
-            raise SettingsError(f"{path} is not UTF-8, and looks like {decoded.encoding}. Save it as UTF-8.")
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", decoded.text))
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", decode_unicode(path.read_bytes())))
     except OSError as error:
         raise SettingsError(f"The settings file {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        raise SettingsError(f"{path} is not UTF-8 ({error.reason}, at byte {error.start}). Save it as UTF-8.") from None
+        raise SettingsError(f"{path} is not UTF-8 (see byte {error.start}). Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}.") from None
     values = _checked(values, _shape(), "", f" in {path}")

@@ -18,7 +18,7 @@ from skillyard.core.values import JsonObject, digest
 
 INSTALL_SECONDS = 300.0
 
-_METADATA = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+_METADATA = re.compile(r"^# /// script[ \t]*\n((?:#(?: (?!/// script).*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _QUOTED_CHARACTERS = 1000
 
 
