@@ -7,6 +7,7 @@ and a round that overlaps the deletion of a task writes nothing.
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -23,6 +24,10 @@ ROUND_ROWS = 128
 ROUND_BYTES = 256 * 1024
 BACKFILL_TASKS = 1000
 INPUT = 0
+PAUSE_SECONDS = 1
+# While requests use this share of a core, the index waits, for so many pauses at most.
+BUSY_SHARE = 0.5
+BUSY_PAUSES = 10
 
 NOTE = Statement("INSERT INTO unindexed (task_id, last_id, tenant) VALUES (?, ?, ?) ON CONFLICT DO NOTHING")
 NOTE_TASKS = [
@@ -99,6 +104,16 @@ class Indexer:
         self._fetch = database.fetch
         # Rounds of one process would only take the same rows, and all but one be refused.
         self._one_round = asyncio.Lock()
+
+    async def keep_up(self) -> None:
+        """One pass in the background. A burst of requests goes first, since a query catches up by itself."""
+        for _ in range(BUSY_PAUSES):
+            used = time.process_time()
+            await asyncio.sleep(PAUSE_SECONDS)
+            if time.process_time() - used < PAUSE_SECONDS * BUSY_SHARE:
+                break
+        async for _ in self.rounds():
+            pass
 
     async def rounds(self, tenant: str | None = None) -> AsyncIterator[None]:
         """Takes in all that was committed before it began, and yields after each round."""
