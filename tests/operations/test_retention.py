@@ -1,4 +1,8 @@
 import asyncio
+import os
+import shutil
+import subprocess
+import sys
 import time
 from contextlib import aclosing
 
@@ -12,7 +16,7 @@ from skillyard.runtime.storage import open_blobs, open_database
 from skillyard.settings import Settings
 from skillyard.store.records import SqlStore
 from tests.support.postgres import database_for
-from tests.support.service import TASKS, call, until
+from tests.support.service import TASKS, Process, call, until
 
 TABLES = "tasks", "steps", "events", "artifacts", "request_keys", "entries"
 
@@ -123,3 +127,79 @@ async def test_two_replicas_pruning_at_once_keep_the_count_right(serve, settings
         replicas = [Retention(1, each, open_blobs(settings)) for each in (database, other)]
         assert sum(await asyncio.gather(*(each.prune(time.time() + DAY_SECONDS + 1) for each in replicas))) == 10
     assert (await client.ok("GET", TASKS))["pagination"]["total_items"] == 1
+
+
+async def test_idle_tasks_have_a_setting_of_their_own(serve):
+    client = await serve(keep, idle_retention_days=0.2 / DAY_SECONDS)
+    finished, idle = await finished_task(client), await client.create_task()
+
+    async def is_gone():
+        return (await client.get(f"/v1/tasks/{idle}")).status_code == 404
+
+    await until(is_gone)
+    assert (await client.task(finished))["status"] == "completed"
+
+
+async def test_what_a_killed_upload_left_is_swept_once_it_is_old(settings, database, tmp_path):
+    def files():
+        return {path for path in (tmp_path / "data/artifacts").rglob("*") if path.is_file()}
+
+    async def endless():
+        yield b'--b\r\nContent-Disposition: form-data; name="file"; filename="big"\r\n\r\n'
+        while True:
+            yield b"a" * 50_000
+            await asyncio.sleep(0.01)
+
+    async with Process(tmp_path, "--data", "data") as server:
+        path = f"{TASKS}/{await server.client.create_task()}/artifacts"
+        await server.client.ok("POST", path, files={"file": ("whole", b"a")})
+        whole, headers = files(), {"content-type": "multipart/form-data; boundary=b"}
+        upload = asyncio.create_task(server.client.post(path, content=endless(), headers=headers))
+        await until(lambda: files() - whole)
+        server.kill()
+        await asyncio.gather(upload, return_exceptions=True)
+    sweeping = Retention(None, database, open_blobs(settings))
+    await sweeping.prune(time.time())
+    assert files() > whole
+    await sweeping.prune(time.time() + DAY_SECONDS)
+    assert files() == whole
+
+
+FILL_AND_PRUNE = """
+import asyncio, os, time
+from contextlib import aclosing, suppress
+from pathlib import Path
+from skillyard.core.errors import Unavailable
+from skillyard.core.store import Change
+from skillyard.core.tasks import Task
+from skillyard.core.values import new_id, now
+from skillyard.runtime.retention import DAY_SECONDS, Retention
+from skillyard.store.blobs import FolderBlobs
+from skillyard.store.records import SqlStore
+from skillyard.store.sqlite import SqliteDatabase
+
+async def main():
+    async with aclosing(SqliteDatabase(Path("skillyard.db"))) as database:
+        store, retention = SqlStore(database), Retention(1, database, FolderBlobs(Path("artifacts")))
+        await retention.prune(time.time())
+        for size in 100_000, 10:
+            with suppress(Unavailable):
+                while True:
+                    task = Task(new_id(), "default", "", {}, now(), "completed", lease=1, last_event=1)
+                    await store.commit(task, Change([b"a" * size]))
+        stored, full = await store.count_tasks("default"), os.path.getsize("skillyard.db")
+        assert await retention.prune(time.time() + 2 * DAY_SECONDS) == stored > 100
+        assert os.path.getsize("skillyard.db") < full / 10
+
+asyncio.run(main())
+"""
+
+
+def test_retention_frees_a_full_disk_and_the_file_shrinks(tmp_path):
+    if not shutil.which("bwrap"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap is not installed")
+    small_disk = "bwrap", "--dev-bind", "/", "/", "--size", str(48 * 2**20), "--tmpfs", tmp_path, "--chdir", tmp_path
+    ran = subprocess.run(
+        [*small_disk, sys.executable, "-c", FILL_AND_PRUNE], capture_output=True, text=True, timeout=90
+    )
+    assert ran.returncode == 0, ran.stderr

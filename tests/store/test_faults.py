@@ -1,7 +1,12 @@
 import asyncio
+import os
 import resource
+import shutil
+import signal
 import sqlite3
-from contextlib import closing
+import subprocess
+from contextlib import aclosing, closing, contextmanager, suppress
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -10,9 +15,12 @@ from skillyard import skill
 from skillyard.core.errors import SettingsError
 from skillyard.runtime.storage import open_database
 from skillyard.settings import load_settings
+from skillyard.store.presence import Presence
+from skillyard.store.sqlite import SqliteDatabase
 from tests.support.effects import Effects
+from tests.support.ports import reserve_port
 from tests.support.postgres import Postgres, shared_server
-from tests.support.service import TASKS, Process, call, outcomes, until
+from tests.support.service import TASKS, Process, call, outcomes, serving, until
 
 
 class Actor:
@@ -128,3 +136,101 @@ async def test_a_malformed_address_is_refused_without_its_password():
     with pytest.raises(SettingsError, match="malformed") as caught:
         await open_database(load_settings({"database": "postgresql://me:hunter2%zz@127.0.0.1/db"}))
     assert "hunter2" not in caught.value.message
+
+
+@contextmanager
+def frozen(server):
+    """The processes of the test's own server are stopped, with their connections left open."""
+    with psycopg.connect(server.url()) as connection:
+        children = [pid for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity")]
+    pids = [int((server.folder / "data/postmaster.pid").read_text().split()[0]), *children]
+
+    def signal_all(number):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    signal_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_all(signal.SIGCONT)
+
+
+async def test_a_frozen_postgresql_gets_refusals_and_holds_up_no_exit(tmp_path):
+    effects = Effects(tmp_path)
+    with Postgres() as postgres:
+        async with Process(tmp_path, "--database", postgres.url()) as server:
+            client = server.client
+
+            async def is_ready():
+                return (await client.get("/readyz")).status_code == 200
+
+            task_id = (await client.calls(call("once", label="before")))["task_id"]
+            with frozen(postgres):
+                reads = [client.get(path) for path in ["/readyz", *[f"/v1/tasks/{task_id}"] * 40]]
+                message, *replies = await asyncio.gather(refusal(client, "once"), *reads)
+                assert "has not answered" in message
+                assert {reply.status_code for reply in replies} == {503}
+            await until(is_ready)
+            await client.calls(call("once", label="after"))
+            with frozen(postgres):
+                await server.stop()
+    assert effects.counts() == {"before": 1, "after": 1}
+
+
+@contextmanager
+def pooler(mode):
+    if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("pgbouncer is not installed")
+    server, port = shared_server(), reserve_port()
+    name = server.new_database().rpartition("/")[2]
+    config = server.folder / f"{name}.ini"
+    config.write_text(
+        f"[databases]\n{name} = host=127.0.0.1 port={server.port} user=skillyard\n[pgbouncer]\nauth_type = any\n"
+        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = {mode}\n"
+    )
+    with subprocess.Popen([program, config], user=server.user, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("process up" in line for line in process.stderr)
+            yield f"postgresql://skillyard@127.0.0.1:{port}/{name}"
+        finally:
+            process.kill()
+
+
+async def test_a_pooler_is_refused_in_transaction_mode_and_works_in_session_mode(actor, tmp_path):
+    with pooler("transaction") as url, pytest.raises(SettingsError, match="pooler in transaction mode"):
+        await open_database(load_settings({"database": url}))
+    with pooler("session") as url:
+        async with serving(tmp_path, actor.act, database=url) as client:
+            steps = await asyncio.gather(*(client.calls(call("act", label=str(n))) for n in range(20)))
+            assert [outcomes(step) for step in steps] == [[str(n)] for n in range(20)]
+
+
+async def test_on_windows_own_event_loop_postgresql_does_runs_without_its_queue(actor, tmp_path, monkeypatch):
+    monkeypatch.setattr(asyncio, "ProactorEventLoop", type(asyncio.get_running_loop()), raising=False)
+    url = shared_server().new_database()
+    async with serving(tmp_path, actor.act, database=url) as client:
+        task_id = await client.create_task(calls=[call("act", label="run")])
+        await client.ok("POST", f"/v1/tasks/{task_id}/run")
+        await client.until_status(task_id, "completed")
+    with psycopg.connect(url) as connection:
+        assert connection.execute("SELECT to_regclass('procrastinate_jobs')").fetchall() == [(None,)]
+
+
+def test_a_dead_process_is_seen_where_a_file_that_is_open_cannot_be_deleted(tmp_path, monkeypatch):
+    def refuse(path, missing_ok=False):
+        raise PermissionError(32, "The file is being used by another process")
+
+    (tmp_path / "dead").touch()
+    one, other = Presence(tmp_path), Presence(tmp_path)
+    monkeypatch.setattr(Path, "unlink", refuse)
+    assert (one.is_alive("dead"), one.is_alive(other.process_id)) == (False, True)
+    other.close()
+    assert not one.is_alive(other.process_id)
+    one.close()
+
+
+async def test_sqlite_asks_the_drive_itself_to_sync(tmp_path):
+    async with aclosing(SqliteDatabase(tmp_path / "skillyard.db")) as database:
+        assert await database.fetch("PRAGMA fullfsync") == [(1,)]

@@ -4,12 +4,14 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from skillyard.core.errors import Unavailable
 
 CHUNK_BYTES = 256 * 1024
+DRAFT = ".partial"
 
 
 class FolderBlobs:
@@ -17,16 +19,19 @@ class FolderBlobs:
         self._folder = folder
 
     async def write(self, task_id: str, artifact_id: str, chunks: AsyncIterable[bytes]) -> int:
-        path = self._folder / task_id / artifact_id
+        path, draft = self._folder / task_id / artifact_id, self._folder / f"{task_id}.{artifact_id}{DRAFT}"
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
-                await asyncio.to_thread(_sync, file, path)
-                return file.tell()
+                size = file.tell()
+                await asyncio.to_thread(_publish, file, draft, path)
+            return size
         except BaseException as error:
-            path.unlink(missing_ok=True)
+            for leftover in draft, path:
+                with suppress(OSError):
+                    leftover.unlink()
             if isinstance(error, OSError):
                 raise Unavailable(f"The file cannot be stored: {error.strerror}.", retryable=True) from error
             raise
@@ -44,6 +49,13 @@ class FolderBlobs:
             (self._folder / task_id / artifact_id).unlink(missing_ok=True)
         else:
             await asyncio.to_thread(shutil.rmtree, self._folder / task_id, ignore_errors=True)
+
+    def delete_drafts(self, before: float) -> None:
+        """Removes what killed processes were writing, if it has not changed since that time."""
+        for draft in self._folder.glob(f"*{DRAFT}"):
+            with suppress(FileNotFoundError):
+                if draft.stat().st_mtime < before:
+                    draft.unlink()
 
 
 class MemoryBlobs:
@@ -67,9 +79,12 @@ class MemoryBlobs:
             self._tasks.pop(task_id, None)
 
 
-def _sync(file: BinaryIO, path: Path) -> None:
+def _publish(file: BinaryIO, draft: Path, path: Path) -> None:
     file.flush()
     os.fsync(file.fileno())
+    file.close()
+    path.parent.mkdir(exist_ok=True)
+    draft.replace(path)
     if os.name == "posix":
         # A new file survives a power cut only once the folders that name it are synced too.
         for folder in path.parents[0], path.parents[1]:

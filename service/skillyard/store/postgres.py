@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import re
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
@@ -28,6 +30,8 @@ TOPICS_PER_NOTICE = 150
 BEAT_SECONDS = 1
 # A process with no connection at all has died, and need not be waited for as long as a silent one.
 GONE_SECONDS = 3
+# A frozen server keeps its connections open, so only the missing answers to the heartbeat show it.
+FROZEN_BEATS = 5
 TIMEOUTS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 SESSION = "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '30s'"
 
@@ -56,8 +60,10 @@ class PostgresDatabase(ThreadedDatabase):
         self._lease_seconds = lease_seconds
         self._connections: dict[int, Connection] = {}
         self._stopping = threading.Event()
+        self._missed_beats = 0
         self._ring: Callable[[str | None], object] = lambda _: None
         try:
+            _refuse_transaction_pooling(address(url, _session_name(self.process_id)))
             with self._connect() as connection:
                 migrate(connection)
                 connection.execute(BEAT, (self.process_id,))
@@ -65,6 +71,7 @@ class PostgresDatabase(ThreadedDatabase):
             raise SettingsError(f"The database cannot be opened: {reason(error)}.") from None
         self._companion = threading.Thread(target=self._beat_and_listen, name="skillyard-listener", daemon=True)
         self._companion.start()
+        threading.Thread(target=self._watch_beats, name="skillyard-watchdog", daemon=True).start()
 
     async def is_alive(self, process_id: str) -> bool:
         for silence, is_connected in await self.fetch(SILENCE, (_session_name(process_id), process_id)):
@@ -79,20 +86,33 @@ class PostgresDatabase(ThreadedDatabase):
 
     def _connect(self) -> Connection:
         connection = psycopg.connect(address(self._url, _session_name(self.process_id)), autocommit=True)
+        self._connections[threading.get_ident()] = connection
         connection.execute(SESSION)
         return connection
 
     def _with_connection(self, action: Callable[[Connection], Value]) -> Value:
         """A connection that the server has dropped shows it only when it is used, so that earns a second try."""
-        thread = threading.get_ident()
-        if connection := self._connections.get(thread):
+        if connection := self._connections.get(threading.get_ident()):
             try:
                 return action(connection)
             except psycopg.OperationalError:
                 if not connection.closed:
                     raise
-        connection = self._connections[thread] = self._connect()
-        return action(connection)
+        if self._is_frozen:
+            raise psycopg.OperationalError(f"it has not answered for {FROZEN_BEATS * BEAT_SECONDS} seconds or more")
+        return action(self._connect())
+
+    @property
+    def _is_frozen(self) -> bool:
+        return self._missed_beats >= FROZEN_BEATS
+
+    def _watch_beats(self) -> None:
+        """It counts rather than reads a clock, so that a process that was itself frozen does not blame the server."""
+        while not self._stopping.wait(BEAT_SECONDS):
+            self._missed_beats += 1
+            if self._missed_beats % FROZEN_BEATS == 0:
+                for connection in list(self._connections.values()):
+                    _cut(connection)
 
     def _read(self, sql: str, parameters: Row) -> list[Row]:
         try:
@@ -143,6 +163,9 @@ class PostgresDatabase(ThreadedDatabase):
                     self._serve_notices(connection)
             except psycopg.Error as error:
                 logger.warning("The database cannot be reached: %s", reason(error))
+                if not self._is_frozen and not isinstance(error, errors.ConnectionTimeout):
+                    # A server that refuses at once holds nobody up, so each request may as well try it.
+                    self._missed_beats = 0
                 self._stopping.wait(BEAT_SECONDS)
 
     def _serve_notices(self, connection: Connection) -> None:
@@ -150,7 +173,7 @@ class PostgresDatabase(ThreadedDatabase):
         while not self._stopping.is_set():
             if time.monotonic() >= beat_at:
                 connection.execute(BEAT, (self.process_id,))
-                beat_at = time.monotonic() + BEAT_SECONDS
+                self._missed_beats, beat_at = 0, time.monotonic() + BEAT_SECONDS
             for notice in connection.notifies(timeout=0.2):
                 sender, *topics = notice.payload.split()
                 for topic in topics if sender != self.process_id else ():
@@ -160,8 +183,34 @@ class PostgresDatabase(ThreadedDatabase):
     def _close(self) -> None:
         self._stopping.set()
         self._companion.join(BEAT_SECONDS)
-        for connection in self._connections.values():
-            connection.close()
+        for thread, connection in list(self._connections.items()):
+            # The companion closes its own, which it may still be waiting on.
+            _cut(connection) if thread == self._companion.ident else connection.close()
+
+
+def _cut(connection: Connection) -> None:
+    """Ends any wait on it with an error. Unlike closing it, this is safe from another thread."""
+    with suppress(psycopg.Error, OSError), socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)
+
+
+def _refuse_transaction_pooling(conninfo: str) -> None:
+    """Such a pooler lends its sessions for one statement, so two clients come to share one, or one to have two."""
+
+    def session_of(connection: Connection) -> int:
+        return int(connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0])
+
+    with psycopg.connect(conninfo, autocommit=True) as one:
+        # A pooler gives its clients numbers of its own making.
+        if session_of(one) == one.info.backend_pid:
+            return
+        with psycopg.connect(conninfo, autocommit=True) as other:
+            sessions = [{session_of(connection) for _ in range(3)} for connection in (one, other, one)]
+    if len(sessions[0] | sessions[2]) > 1 or sessions[0] & sessions[1]:
+        raise SettingsError(
+            "The database is behind a pooler in transaction mode, which loses the session settings and notices that "
+            "Skillyard needs. Give the database's own address, or set the pooler's pool_mode to session."
+        )
 
 
 def address(url: str, application_name: str) -> str:

@@ -1,5 +1,6 @@
 """Which processes on this machine have a database open."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -23,11 +24,18 @@ class Presence:
             return True
         try:
             with FileLock(path, blocking=False):
-                path.unlink(missing_ok=True)
+                pass
         except Timeout:
             return True
+        _remove(path)
         return False
 
     def close(self) -> None:
         self._lock.release()
-        (self._folder / self.process_id).unlink(missing_ok=True)
+        _remove(self._folder / self.process_id)
+
+
+def _remove(path: Path) -> None:
+    """Windows refuses while any process has the file open. One that is left does no harm."""
+    with suppress(OSError):
+        path.unlink()

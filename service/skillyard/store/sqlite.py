@@ -19,12 +19,14 @@ from skillyard.store.threaded import Refused, Rows, ThreadedDatabase, check_guar
 BUSY_SECONDS = 3
 WATCH_SECONDS = 0.25
 ROWS_AT_ONCE = 32
+WAL_BYTES = 8 * 1024 * 1024
 
 
 class SqliteDatabase(ThreadedDatabase):
     def __init__(self, path: Path) -> None:
         super().__init__(readers=2)
         self._path = path.resolve()
+        self.reserve_file = self._path.with_name(f"{path.name}-reserve")
         self._watching: asyncio.Task[None] | None = None
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
@@ -47,6 +49,13 @@ class SqliteDatabase(ThreadedDatabase):
 
     def listen(self, ring: Callable[[str | None], None]) -> None:
         self._watching = asyncio.create_task(self._watch(ring))
+
+    async def checkpoint(self) -> None:
+        """Gives the space of what was deleted back now. It may fail on a full disk, or for a long reader."""
+        with suppress(sqlite3.Error):
+            await asyncio.get_running_loop().run_in_executor(
+                self._writer, lambda: self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            )
 
     async def aclose(self) -> None:
         if self._watching:
@@ -77,6 +86,8 @@ class SqliteDatabase(ThreadedDatabase):
             uri=True,
         )
         self._connections.append(connection)
+        # On macOS a plain sync leaves the data in the drive's cache.
+        connection.execute("PRAGMA fullfsync = ON")
         return connection
 
     def _read(self, sql: str, parameters: Row) -> list[Row]:
@@ -141,7 +152,11 @@ def _migrate(connection: sqlite3.Connection) -> None:
     # The version is read before anything is set, so that a newer database is refused untouched.
     is_new = not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'migrations'").fetchall()
     is_behind = is_new or migration_statements(connection.execute(READ_VERSION).fetchall()[0][0])
+    if is_new:
+        # The file then shrinks as tasks are deleted. It can be chosen only before the first table is made.
+        connection.execute("PRAGMA auto_vacuum = FULL")
     connection.execute("PRAGMA journal_mode = WAL").fetchall()
+    connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}").fetchall()
     connection.execute("PRAGMA synchronous = FULL")
     if is_behind:
         with connection:
