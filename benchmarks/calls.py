@@ -109,7 +109,9 @@ async def measure(folder, url, count):
         async for _ in Indexer(database).rounds():
             pass
         indexing = time.process_time() - before
-    print(f"  Indexing a request of one call takes {indexing / made * 1e6:.0f} µs of CPU, {indexing / making:.2f} of it")
+    print(
+        f"  Indexing a request of one call takes {indexing / made * 1e6:.0f} µs of CPU, {indexing / making:.2f} of it"
+    )
 
 
 async def main(stores, calls):

@@ -41,10 +41,13 @@ class Task(Struct):
     usage: Usage
     interactions: list[Interaction]
     waits: list[WaitInfo]
+    call_counts: dict[str, int]
 
 
 async def task_views(store: Store, tasks: Sequence[StoredTask]) -> list[Task]:
     artifacts = await store.artifacts([task.task_id for task in tasks if task.progress.artifacts])
+    stepped = [task.task_id for task in tasks if task.progress.steps]
+    call_counts = await store.index.call_counts(stepped) if stepped else {}
     return [
         Task(
             task.task_id,
@@ -56,6 +59,7 @@ async def task_views(store: Store, tasks: Sequence[StoredTask]) -> list[Task]:
             task.progress.usage,
             task.progress.interactions,
             shown_waits(task.progress.waits),
+            call_counts.get(task.task_id, {}),
         )
         for task in tasks
     ]

@@ -6,7 +6,7 @@ import sys
 import click
 import msgspec
 
-from skillyard.cli import calling, catalogue, credentials, keys, mcp, operations, selftest, serving, sharing
+from skillyard.cli import calling, calls, catalogue, credentials, keys, mcp, operations, selftest, serving, sharing
 from skillyard.cli.common import escape_what_cannot_be_printed
 from skillyard.core.errors import SkillyardError
 
@@ -41,6 +41,7 @@ for command in (
     mcp.mcp,
     calling.call,
     calling.run,
+    calls.calls,
     catalogue.skills,
     catalogue.check,
     selftest.test,
@@ -48,6 +49,7 @@ for command in (
     credentials.credentials,
     operations.backup,
     operations.migrate,
+    operations.reindex,
     sharing.new,
     sharing.pack,
     sharing.install,

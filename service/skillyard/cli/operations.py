@@ -1,13 +1,16 @@
-"""The commands `backup` and `migrate`."""
+"""The commands `backup`, `migrate` and `reindex`."""
 
 import asyncio
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from skillyard.cli.common import settings_from, store_options
+from skillyard.cli.common import settings_from, store_options, with_database
 from skillyard.core.errors import SettingsError
+
+if TYPE_CHECKING:
+    from skillyard.store.database import Database
 
 
 @click.command()
@@ -71,3 +74,19 @@ def migrate(url: str, **flags: Any) -> None:
         click.echo(f"The artifacts stay in {data / 'artifacts'}. Share that folder, or copy its contents to a bucket.")
     if (data / GENERATED_FILE).exists():
         click.echo(f"Every replica needs the vault's key, which is in {data / GENERATED_FILE}.")
+
+
+@click.command()
+@store_options
+def reindex(**flags: Any) -> None:
+    """Make the index of calls again, from the log. Stop every server first."""
+    from skillyard.store.index.indexer import Indexer
+
+    async def rebuild(database: "Database", _: object) -> int:
+        indexer = Indexer(database)
+        await indexer.start_again()
+        async for _ in indexer.rounds():
+            pass
+        return int((await database.fetch("SELECT COUNT(*) FROM calls"))[0][0])
+
+    click.echo(f"The index is up to date. Calls: {with_database(flags, rebuild)}.")

@@ -75,7 +75,10 @@ class CallPlace(Struct, frozen=True):
 
 
 class CallQuery(Struct, frozen=True):
-    """`skill` and `allow` hold globs, and `q` words. `since` is part of the span, and `until` is not."""
+    """`skill` and `allow` hold globs, and `q` words. `since` is part of the span, and `until` is not.
+
+    A time with no zone is in UTC.
+    """
 
     limit: int
     skill: str | None = None

@@ -2,6 +2,7 @@
 
 from skillyard.api.routes import (
     agent_protocol,
+    calls,
     credentials,
     health,
     metrics,
@@ -17,6 +18,7 @@ ROUTES = [
     *agent_protocol.routes,
     *tasks.routes,
     *waits.routes,
+    *calls.routes,
     *tokens.routes,
     *skills.routes,
     *replies.routes,

@@ -61,16 +61,17 @@ async def list_tasks(
     conversation: Annotated[str | None, name_parameter()] = None,
     before: Annotated[str | None, name_parameter(description="The id of the last task of the page before.")] = None,
     limit: Annotated[int, QueryParameter(ge=1, le=10_000)] = 50,
+    q: Annotated[str | None, name_parameter(description="Words that the task's input must have.")] = None,
 ) -> TaskPage:
     """List tasks, newest first."""
     store = runtime.engine.services.store
-    tasks = await store.newest_tasks(caller.tenant, limit + 1, status, conversation, before)
+    tasks = await store.newest_tasks(caller.tenant, limit + 1, status, conversation, before, q)
     return TaskPage(await task_views(store, tasks[:limit]), len(tasks) > limit)
 
 
 @get(TASK, operation_id="getTask")
 async def get_task(runtime: TheRuntime, task: TheTask) -> Task:
-    """Get a task, with its status, usage and open interactions."""
+    """Get a task, with its status, usage, open interactions and counts of calls."""
     return await task_view(runtime.engine.services.store, task)
 
 

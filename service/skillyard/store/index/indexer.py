@@ -6,6 +6,7 @@ and a round that overlaps the deletion of a task writes nothing.
 """
 
 import asyncio
+import logging
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from skillyard.core.errors import Unavailable
 from skillyard.core.store import LeaseLost
 from skillyard.core.values import digest, encode
 from skillyard.store.database import Database, Row, Statement, json_list
@@ -78,16 +80,20 @@ _SIZE = _CONTENT.replace("SELECT request", "SELECT length(request)").replace("SE
 SELECT_ROUND = (
     f"SELECT task_id, last_id, tenant, {_CONTENT} FROM (SELECT task_id, last_id, tenant, SUM({_SIZE}) "
     "OVER (ORDER BY task_id, last_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier "
-    "FROM (SELECT * FROM unindexed WHERE task_id BETWEEN ? AND ? AND (task_id, last_id) <= (?, ?) "
-    "AND tenant = COALESCE(?, tenant) ORDER BY task_id, last_id LIMIT ?) AS noted) AS noted "
+    "FROM (SELECT * FROM unindexed WHERE {} AND task_id BETWEEN ? AND ? AND (task_id, last_id) <= (?, ?) "
+    "ORDER BY task_id, last_id LIMIT ?) AS noted) AS noted "
     "WHERE COALESCE(earlier, 0) < ? ORDER BY task_id, last_id"
 )
+OF_TENANT = SELECT_ROUND.format("tenant = COALESCE(?, tenant)")
+OF_TASKS = SELECT_ROUND.format("task_id IN (SELECT value FROM json_each(?))")
 
 _CALL_TYPE = f'"type":"(?:{"|".join(map(re.escape, CALL_EVENTS))})"'.encode()
 has_call_event = re.compile(_CALL_TYPE).search
 _is_call_event = re.compile(rb'\{"id":\d+,' + _CALL_TYPE).match
 _decode_event = msgspec.json.Decoder(CallEvent).decode
 _decode_plan = msgspec.json.Decoder(StoredPlan).decode
+
+logger = logging.getLogger("skillyard.index")
 
 Writes = list[tuple[Statement, Row]]
 
@@ -105,6 +111,15 @@ class Indexer:
         # Rounds of one process would only take the same rows, and all but one be refused.
         self._one_round = asyncio.Lock()
 
+    async def run_forever(self) -> None:
+        while True:
+            try:
+                await self.keep_up()
+            except Unavailable as error:
+                logger.warning("The index cannot be written: %s", error.message)
+            except Exception:
+                logger.exception("Indexing failed")
+
     async def keep_up(self) -> None:
         """One pass in the background. A burst of requests goes first, since a query catches up by itself."""
         for _ in range(BUSY_PAUSES):
@@ -121,9 +136,7 @@ class Indexer:
             yield
         last = "SELECT task_id, last_id FROM unindexed ORDER BY task_id DESC, last_id DESC LIMIT 1"
         for end in await self._fetch(last):
-            first: str | None = ""
-            while first is not None:
-                first = await self._round(first, end, tenant)
+            async for _ in self._rounds_to(end, OF_TENANT, tenant):
                 yield
 
     async def catch_up_tasks(self, task_ids: Sequence[str]) -> None:
@@ -133,12 +146,13 @@ class Indexer:
             "FROM json_each(?)",
             (json_list(task_ids),),
         )
-        for task_id, last_noted, last_unnoted in behind:
-            if last_unnoted is not None:
-                await self._database.commit([(note, (task_id, task_id)) for note in NOTE_TASKS])
-            end = last_noted if last_unnoted is None else last_unnoted
-            while end is not None and await self._round(task_id, (task_id, end), None):
-                await asyncio.sleep(0)
+        older = [(task_id, task_id) for task_id, _, last_unnoted in behind if last_unnoted is not None]
+        if older:
+            await self._database.commit([(note, span) for note in NOTE_TASKS for span in older])
+        ends = {task_id: noted if unnoted is None else unnoted for task_id, noted, unnoted in behind}
+        if ends := {task_id: end for task_id, end in ends.items() if end is not None}:
+            async for _ in self._rounds_to(max(ends.items()), OF_TASKS, json_list(ends)):
+                pass
 
     async def start_again(self) -> None:
         """No other process may have the database open."""
@@ -157,29 +171,33 @@ class Indexer:
                 return True
         return False
 
-    async def _round(self, first_task: str, end: Row, tenant: str | None) -> str | None:
-        """Returns the task at which to go on, or None if `end` has been reached."""
-        async with self._one_round:
-            rows = await self._fetch(SELECT_ROUND, (first_task, end[0], *end, tenant, ROUND_ROWS, ROUND_BYTES))
-            if not rows:
-                return None
-            writes: Writes = [(CLAIM, row[:2]) for row in rows]
-            events = []
-            for task_id, last_id, owner, content in rows:
-                if content is None:
-                    continue
-                if last_id == INPUT:
-                    writes.append((ADD_WORDS, (owner, task_id, json_list(set(words(msgspec.json.decode(content)[0]))))))
-                else:
-                    found = map(_decode_event, filter(_is_call_event, content.split(b"\n")))
-                    # A fork's log begins with the events of another task, whose calls they remain.
-                    events += [event for event in found if event.task_id == task_id]
-            writes += await self._call_writes(events, {row[0]: row[2] for row in rows})
-            try:
-                await self._database.commit(writes)
-            except LeaseLost:
-                return first_task or rows[0][0]
-            return None if rows[-1][:2] == end else rows[-1][0]
+    async def _rounds_to(self, end: Row, select: str, whose: str | None) -> AsyncIterator[None]:
+        first_task = ""
+        while True:
+            async with self._one_round:
+                rows = await self._fetch(select, (whose, first_task, end[0], *end, ROUND_ROWS, ROUND_BYTES))
+                if not rows:
+                    return
+                with suppress(LeaseLost):
+                    await self._database.commit(await self._writes(rows))
+                    if rows[-1][:2] == end:
+                        return
+                    first_task = rows[-1][0]
+            yield
+
+    async def _writes(self, rows: list[Row]) -> Writes:
+        writes: Writes = [(CLAIM, row[:2]) for row in rows]
+        events = []
+        for task_id, last_id, owner, content in rows:
+            if content is None:
+                continue
+            if last_id == INPUT:
+                writes.append((ADD_WORDS, (owner, task_id, json_list(set(words(msgspec.json.decode(content)[0]))))))
+            else:
+                found = map(_decode_event, filter(_is_call_event, content.split(b"\n")))
+                # A fork's log begins with the events of another task, whose calls they remain.
+                events += [event for event in found if event.task_id == task_id]
+        return writes + await self._call_writes(events, {row[0]: row[2] for row in rows})
 
     async def _call_writes(self, events: list[CallEvent], tenants: dict[str, str]) -> Writes:
         plans = await self._plans([event for event in events if "batch" not in event.data])

@@ -1,6 +1,5 @@
 """The queries on the index. Each first catches it up with the log."""
 
-import asyncio
 import re
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -101,7 +100,6 @@ class SqlIndex:
         async for _ in self.indexer.rounds(tenant):
             if time.monotonic() > deadline:
                 raise Unavailable("The index is still catching up with the log. Try again shortly.", retryable=True)
-            await asyncio.sleep(0)
 
     async def _skill_terms(self, query: CallQuery) -> list[str] | None:
         """The terms of the skills that have been called and fit the globs. None if that leaves none out."""

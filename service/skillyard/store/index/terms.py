@@ -41,7 +41,8 @@ def field_term(field: str, value: str) -> str:
 
 def position_at(time: datetime) -> bytes:
     """It sorts after every position of an earlier time, and before every other."""
-    return max((time - _EPOCH) // timedelta(microseconds=1), 0).to_bytes(8)
+    since_epoch = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
+    return max(since_epoch // timedelta(microseconds=1), 0).to_bytes(8)
 
 
 def position_of(time: datetime, event_id: int, task_id: str) -> bytes:

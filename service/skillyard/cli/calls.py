@@ -1,0 +1,92 @@
+"""The commands under `calls`."""
+
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+import msgspec
+
+from skillyard.cli.common import json_option, print_json, printable, store_options, with_database
+from skillyard.core.calls import CallStatus
+from skillyard.core.permissions import DEFAULT_TENANT
+from skillyard.core.values import JsonObject, encode
+
+if TYPE_CHECKING:
+    from skillyard.core.store import CallPage
+    from skillyard.store.database import Database
+
+SHOWN_CHARACTERS = 200
+
+
+def _time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter("Write it as 2026-03-01 or 2026-03-01T14:30:00+01:00.") from None
+
+
+class ListByDefault(click.Group):
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        is_named = args and args[0] in (*self.commands, *context.help_option_names)
+        return super().parse_args(context, args if is_named else ["list", *args])
+
+
+@click.group(cls=ListByDefault)
+def calls() -> None:
+    """Find calls. With no command, it lists them."""
+
+
+@calls.command("list")
+@click.argument("words", nargs=-1)
+@click.option("--skill", metavar="GLOB", help="Only calls of these skills.")
+@click.option("--status", type=click.Choice(["running", *get_args(CallStatus)]), help="Only calls with this status.")
+@click.option("--code", help="Only calls with this error code.")
+@click.option("--task", metavar="ID", help="Only this task's calls.")
+@click.option("--since", type=_time, metavar="TIME", help="Only calls from this ISO time on. With no zone it is UTC.")
+@click.option("--until", type=_time, metavar="TIME", help="Only calls before this ISO time.")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many to show.")
+@click.option("--before", metavar="CURSOR", help="Go on from an earlier list.")
+@click.option("--tenant", default=DEFAULT_TENANT, show_default=True, help="Whose calls to show.")
+@store_options
+@json_option
+def list_calls(
+    words: tuple[str, ...], tenant: str, data: str, database: str, config: str, as_json: bool, **filters: Any
+) -> None:
+    """List calls, newest first. WORDS are looked for in their arguments and errors.
+
+    \b
+    Example:
+      skillyard calls --skill refund --status failed --since 2026-03-01
+    """
+    from skillyard.core.store import CallQuery
+    from skillyard.store.index.search import SqlIndex
+
+    async def find(opened: "Database", _: object) -> "CallPage":
+        index = SqlIndex(opened)
+        # Unlike a request, a command can wait for as long as that takes.
+        async for _ in index.indexer.rounds(tenant):
+            pass
+        return await index.find_calls(tenant, CallQuery(q=" ".join(words), **filters))
+
+    page = with_database({"data": data, "database": database, "config": config}, find)
+    if as_json:
+        print_json(page, sys.stdout)
+        return
+    for entry in page.calls:
+        click.echo(_described(msgspec.json.decode(entry)))
+    if page.has_more:
+        click.echo(f"There are more. For the next, add --before {page.cursor}", err=True)
+    elif not page.calls:
+        click.echo("No call was found.", err=True)
+
+
+def _described(entry: JsonObject) -> str:
+    error = entry["error"]
+    lines = [
+        f"{entry['started_at'][:19]}Z  {entry['status']:9}  {entry['name']}  task={entry['task_id']} id={entry['id']}",
+        f"  {encode(entry['arguments']).decode()}",
+        *([f"  {error['code']}: {error['message']}"] if error else []),
+    ]
+    cut = (line if len(line) <= SHOWN_CHARACTERS else f"{line[:SHOWN_CHARACTERS]}…" for line in lines)
+    return "\n".join(printable(line.replace("\n", " ")) for line in cut)
