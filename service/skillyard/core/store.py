@@ -101,6 +101,9 @@ class CallPage(Struct):
 class Index(Protocol):
     """Finds calls in the log. An answer covers all that was committed before it was asked for."""
 
+    async def keep_up(self) -> None:
+        """Wait for a quiet moment, and then take in what is new, so that a query has little to catch up on."""
+
     async def find_calls(self, tenant: str, query: CallQuery) -> CallPage: ...
 
     async def call_counts(self, task_ids: Sequence[str]) -> dict[str, dict[str, int]]:

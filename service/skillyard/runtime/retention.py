@@ -54,13 +54,8 @@ class Retention:
 
     async def prune_forever(self) -> None:
         while True:
-            try:
-                if deleted := await self.prune(time.time()):
-                    logger.info("Deleted %d old tasks", deleted)
-            except Unavailable as error:
-                logger.warning("Old tasks cannot be deleted: %s", error.message)
-            except Exception:
-                logger.exception("Deleting old tasks failed")
+            if deleted := await self.prune(time.time()):
+                logger.info("Deleted %d old tasks", deleted)
             # Replicas that start together would otherwise go on meeting at the same tasks.
             await asyncio.sleep(self._pause * random.uniform(0.5, 1))
 

@@ -11,9 +11,9 @@ from skillyard.store.index.terms import SEARCHED_CHARACTERS, field_term, json_wo
 CALL_EVENTS = ("call.started", "call.finished", "call.resolved")
 VALUE_BYTES = 4096
 PREVIEW_CHARACTERS = 500
-LARGE_FIELDS = ("result", "error", "undo_error", "text", "repairs", "reason")
+LARGE_FIELDS = ("result", "error", "undo_error", "text", "repairs", "reason", "previous")
 # These serve replay, and tell a reader nothing.
-UNSHOWN_FIELDS = ("batch", "request_digest", "repeatable", "arguments")
+UNSHOWN_FIELDS = ("batch", "request_digest", "resume", "arguments")
 KEPT_FIELDS = ("task_id", "step_id", "arguments", "idempotency_key", "started_at", "previous", "resolved_by", "reason")
 
 

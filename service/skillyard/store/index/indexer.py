@@ -6,7 +6,6 @@ and a round that overlaps the deletion of a task writes nothing.
 """
 
 import asyncio
-import logging
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -15,7 +14,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from skillyard.core.errors import Unavailable
 from skillyard.core.store import LeaseLost
 from skillyard.core.values import digest, encode
 from skillyard.store.database import Database, Row, Statement, json_list
@@ -93,8 +91,6 @@ _is_call_event = re.compile(rb'\{"id":\d+,' + _CALL_TYPE).match
 _decode_event = msgspec.json.Decoder(CallEvent).decode
 _decode_plan = msgspec.json.Decoder(StoredPlan).decode
 
-logger = logging.getLogger("skillyard.index")
-
 Writes = list[tuple[Statement, Row]]
 
 
@@ -110,15 +106,6 @@ class Indexer:
         self._fetch = database.fetch
         # Rounds of one process would only take the same rows, and all but one be refused.
         self._one_round = asyncio.Lock()
-
-    async def run_forever(self) -> None:
-        while True:
-            try:
-                await self.keep_up()
-            except Unavailable as error:
-                logger.warning("The index cannot be written: %s", error.message)
-            except Exception:
-                logger.exception("Indexing failed")
 
     async def keep_up(self) -> None:
         """One pass in the background. A burst of requests goes first, since a query catches up by itself."""

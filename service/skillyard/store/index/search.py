@@ -37,6 +37,9 @@ class SqlIndex:
         self.indexer = Indexer(database)
         self._fetch = database.fetch
 
+    async def keep_up(self) -> None:
+        await self.indexer.keep_up()
+
     async def calls_named(self, task_id: str, call_id: str) -> list[CallPlace]:
         await self.indexer.catch_up_tasks([task_id])
         select = "SELECT batch, step_id, status FROM calls WHERE task_id = ? AND id_digest = ? ORDER BY batch"
