@@ -129,7 +129,8 @@ class Deriver:
 
     def _class(self, annotation: Any, kind: type, arguments: tuple[Any, ...], scope: Scope) -> Shape | None:
         if kind is Image and self._as_result:
-            return Shape({"type": "object", "required": ["type", "artifact_id", "path", "media_type"]})
+            members = {name: {"type": "string"} for name in ("type", "artifact_id", "path", "media_type")}
+            return Shape({"type": "object", "properties": members, "required": list(members)})
         if pydantic_types.needs_pydantic(kind) and not (self._as_result and dataclasses.is_dataclass(kind)):
             if self._as_result:
                 return pydantic_types.result_shape(kind)
