@@ -1,9 +1,11 @@
 """The Litestar app."""
 
+import sys
 from typing import Any
 
 from litestar import Litestar, Router
 from litestar.config.cors import CORSConfig
+from litestar.plugins import PluginProtocol
 
 from skillyard.api import console, mcp, reference
 from skillyard.api.errors import handle_error
@@ -16,6 +18,13 @@ from skillyard.provider import Provider
 from skillyard.runtime import Runtime
 from skillyard.runtime.observability import configure_tracing
 from skillyard.settings import load_settings
+
+
+class _App(Litestar):
+    @staticmethod
+    def _get_default_plugins(plugins: list[PluginProtocol]) -> list[PluginProtocol]:
+        """Litestar would import pydantic at every start, though only a host program's own handlers can need it."""
+        return Litestar._get_default_plugins(plugins) if "pydantic" in sys.modules else plugins
 
 
 def create_app(provider: Provider | None = None, *, model: Model | str | None = None, **settings: Any) -> Litestar:
@@ -32,13 +41,17 @@ def build_app(runtime: Runtime) -> Litestar:
     configure_tracing()
     origins = [origin.rstrip("/") for origin in runtime.settings.allowed_origins]
     cors = CORSConfig(allow_origins=origins, expose_headers=["Content-Disposition", "Mcp-Session-Id", "Retry-After"])
-    app = Litestar(
-        # Litestar copies a router's handlers, so that two apps in one process share none.
-        [Router("/", route_handlers=[*ROUTES, *mcp.routes, *console.routes, *reference.routes])],
+    router = Router(
+        "/",
+        route_handlers=[*ROUTES, *mcp.routes, *console.routes, *reference.routes],
         request_class=ApiRequest,
         guards=[authenticate],
         before_request=drop_blank_parameters,
         dependencies=DEPENDENCIES,
+    )
+    app = _App(
+        # Litestar copies a router's handlers, so that two apps in one process share none.
+        [router],
         lifespan=[runtime],
         exception_handlers={Exception: handle_error},
         cors_config=cors if origins else None,
