@@ -22,9 +22,10 @@ PUBLIC = {
     "HEAD /healthz",
     "HEAD /readyz",
     "HEAD /ap/v1/heartbeat",
-    # These two carry their own proof: a single-use state, and a signature.
+    # These carry their own proof: a single-use state, a signature, and a token.
     "GET /v1/credentials/{provider}/callback",
     "POST /v1/hooks/{trigger_id}",
+    "POST /v1/callbacks/{task_id}/{token}",
 }
 
 

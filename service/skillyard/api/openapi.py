@@ -1,7 +1,7 @@
 """The OpenAPI document: Litestar's, completed with what its signatures cannot say.
 
 A handler declares that with options: `public`, `keyed` (it honours Idempotency-Key), `streams`, `takes_token`,
-`conflicts` (it may answer 409), and `body`, the shape of a body that it reads for itself.
+`conflicts` (it may answer 409), and `body`, the struct, or `Json`, of a body that it reads for itself.
 """
 
 import inspect
@@ -26,7 +26,7 @@ from skillyard.api.routes import ROUTES
 from skillyard.api.uploads import Upload
 from skillyard.core.errors import Error
 from skillyard.core.events import EVENT_DATA, Event
-from skillyard.core.values import JsonObject
+from skillyard.core.values import Json, JsonObject
 
 SCHEMAS = "#/components/schemas/"
 ABOUT = (
@@ -154,12 +154,7 @@ def _completed(operation: JsonObject, path: str, handler: HTTPRouteHandler, stru
 
     data = handler.parsed_fn_signature.parameters.get("data")
     if body := data.annotation if data else options.get("body"):
-        operation["requestBody"] = {
-            "required": any(field.required for field in msgspec.structs.fields(body)),
-            "content": {
-                "multipart/form-data" if body is Upload else "application/json": {"schema": structs.refer_to(body)}
-            },
-        }
+        operation["requestBody"] = _request_body(body, structs)
 
     # Litestar's own 400 is never sent.
     operation["responses"].pop("400", None)
@@ -181,6 +176,14 @@ def _completed(operation: JsonObject, path: str, handler: HTTPRouteHandler, stru
             error = {"application/json": {"schema": structs.refer_to(Error)}}
             operation["responses"][str(status)] = {"description": meaning, "content": error}
     return operation
+
+
+def _request_body(shape: Any, structs: Structs) -> JsonObject:
+    if shape is Json:
+        return {"content": {"application/json": {"schema": {}}}}
+    media_type = "multipart/form-data" if shape is Upload else "application/json"
+    required = any(field.required for field in msgspec.structs.fields(shape))
+    return {"required": required, "content": {media_type: {"schema": structs.refer_to(shape)}}}
 
 
 def _parameter(declared: JsonObject) -> JsonObject:
