@@ -47,6 +47,13 @@ async def test_a_resource_is_found_however_its_path_is_spelt(tmp_path, name):
     assert await read(provider_for(tmp_path), name) == "Grüße\n"
 
 
+async def test_a_resource_whose_encoding_was_guessed_says_so(tmp_path):
+    make_folder(tmp_path, files={"a.md": "Zażółć gęślą jaźń".encode("cp1250")})
+    call = {"name": "read_skill_resource", "arguments": {"skill_name": "demo", "resource_name": "a.md"}}
+    [entry] = await provider_for(tmp_path).batch([call])
+    assert entry.result == "Zażółć gęślą jaźń" and "cp1250" in entry.repairs[0]
+
+
 async def test_the_wrong_letter_case_is_refused_when_it_is_ambiguous(tmp_path):
     make_folder(tmp_path, files={"ab.md": "lower", "AB.md": "upper"})
     provider = provider_for(tmp_path)

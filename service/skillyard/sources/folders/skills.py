@@ -89,8 +89,10 @@ class _Folders:
     async def read(self, arguments: JsonObject, ctx: "Context") -> str:
         root, name = Path(self._find(arguments["skill_name"]).source), arguments["resource_name"]
         data = await asyncio.to_thread(files.read_file, root, name, self.bounds, MAX_RESOURCE_BYTES)
-        if (authored := read_authored(data)) is None:
+        if (authored := await asyncio.to_thread(read_authored, data)) is None:
             raise SkillError(f"{name} is not text. Only the folder's scripts can use it.", code="not_text")
+        if authored.doubt:
+            ctx.note(authored.doubt)
         return authored.text
 
     async def run(self, arguments: JsonObject, ctx: "Context") -> JsonObject:
