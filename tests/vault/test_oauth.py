@@ -173,6 +173,7 @@ async def test_a_failed_refresh_keeps_the_grant(vaults, oauth, caplog):
     await connect(vault, oauth)
     oauth.failures = [HANG_UP, reply(b"<html>", 502), reply({"error": "invalid_grant"}, 503), reply({"token": 1})]
     oauth.failures += [reply({"access_token": ["x"]}), reply(b"", 307, location=f"{oauth.url}/token")]
+    oauth.failures += [reply({"error": "invalid_grant"}, 429), reply({"access_token": "x" * 2**21}), reply([1])]
     for _ in range(len(oauth.failures)):
         error = await refusal(vault)
         assert (error.code, error.retryable) == ("unavailable", True)
@@ -180,6 +181,18 @@ async def test_a_failed_refresh_keeps_the_grant(vaults, oauth, caplog):
     assert "[oauth.acme]" in (await refusal(vault)).message
     assert await token(vault) == oauth.issued[1]
     assert oauth.refresh_tokens[0] not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"access_token=given&expires_in=60", {"access_token": "given", "error": None, "expires_at": "soon"}],
+    ids=["form", "null error"],
+)
+async def test_an_answer_that_bends_the_rules_gives_its_token(vaults, oauth, answer):
+    vault = await vaults()
+    oauth.failures = [reply(answer)]
+    await connect(vault, oauth)
+    assert await token(vault) == "given"
 
 
 async def test_a_token_is_renewed_early_and_serves_on_if_that_fails(vaults, oauth):

@@ -1,22 +1,22 @@
-"""What is said to an authorization server. Authlib words the requests, and the service's own client sends them."""
+"""What is said to an authorization server, through Authlib's client."""
 
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
 from skillyard.core.errors import Unavailable
-from skillyard.core.values import JsonObject
 from skillyard.vault.providers import OAuthProvider
 from skillyard.vault.records import Stored, split_scopes
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
+    from authlib.integrations.httpx_client import AsyncOAuth2Client
 
 ANSWER_SECONDS = 15
 _MAX_ANSWER_BYTES = 2**20
@@ -37,20 +37,19 @@ class Refused(Exception):
 
 
 class _Answer(msgspec.Struct):
-    access_token: str
+    access_token: Annotated[str, msgspec.Meta(min_length=1)]
     refresh_token: str | None = None
     expires_in: float | None = None
     scope: str | list[str] | None = None
 
 
 class Tokens:
-    def __init__(self, client: Callable[[], "httpx.AsyncClient"]) -> None:
-        self._client = client
+    def __init__(self, *_: object) -> None: ...
 
     async def link(
         self, provider: OAuthProvider, redirect_uri: str, scopes: tuple[str, ...], state: str, verifier: str
     ) -> str:
-        await _import_authlib()
+        await asyncio.to_thread(import_module, "authlib.oauth2.rfc7636")
         from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
         from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
@@ -63,80 +62,95 @@ class Tokens:
     async def for_code(
         self, provider: OAuthProvider, scopes: tuple[str, ...], code: str, redirect_uri: str, verifier: str
     ) -> Stored:
-        fields = {"code": code, "redirect_uri": redirect_uri, "code_verifier": verifier}
-        return _stored(provider, await self._ask(provider, "authorization_code", fields), scopes)
+        answer = await _ask(
+            provider, "authorization_code", code=code, redirect_uri=redirect_uri, code_verifier=verifier
+        )
+        return _stored(provider, answer, scopes)
 
     async def for_client(self, provider: OAuthProvider, scopes: tuple[str, ...]) -> Stored:
-        fields = provider.parameters | ({"scope": " ".join(scopes)} if scopes else {})
-        return _stored(provider, await self._ask(provider, "client_credentials", fields), scopes)
+        # As keywords, the operator's parameters could be taken for options of the request.
+        answer = await _ask(provider, "client_credentials", body=urlencode(provider.parameters), scope=scopes)
+        return _stored(provider, answer, scopes)
 
     async def renewed(self, provider: OAuthProvider, earlier: Stored) -> Stored:
         scopes = earlier.scopes or ()
         if earlier.refresh_token:
-            answer = await self._ask(provider, "refresh_token", {"refresh_token": earlier.refresh_token})
+            answer = await _ask(provider, "refresh_token", refresh_token=earlier.refresh_token)
             answer.refresh_token = answer.refresh_token or earlier.refresh_token
             stored = _stored(provider, answer, scopes)
         else:
             stored = await self.for_client(provider, scopes)
         return msgspec.structs.replace(stored, created_at=earlier.created_at)
 
-    async def _ask(self, provider: OAuthProvider, grant: str, fields: dict[str, str]) -> _Answer:
-        await _import_authlib()
-        from authlib.oauth2.auth import ClientAuth
 
-        headers = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
-        client = ClientAuth(provider.client_id, provider.client_secret, provider.auth_method)
-        url, signed, body = client.prepare(
-            "POST", provider.token_url, headers, urlencode({"grant_type": grant} | fields)
-        )
-        status, answer = await self._post(provider, url, dict(signed), body)
-        # GitHub reports errors with the status 200.
-        if (error := answer.get("error")) and status < 500 and status != 429 and error not in _PASSING_ERRORS:
-            raise Refused(provider, error)
-        try:
-            if status == 200 and answer.get("access_token"):
-                return msgspec.convert(answer, _Answer, strict=False)
-        except msgspec.ValidationError:
-            pass
-        raise _unavailable(provider, f"answered {status} with no usable token")
+async def _ask(provider: OAuthProvider, grant: str, **fields: Any) -> _Answer:
+    # Importing Authlib and loading the certificates take long enough to hold up other requests.
+    client = await asyncio.to_thread(_new_client, provider)
+    import httpx2
+    from authlib.integrations.base_client import OAuthError
 
-    async def _post(
-        self, provider: OAuthProvider, url: str, headers: dict[str, str], body: str
-    ) -> tuple[int, JsonObject]:
-        import httpx
-
-        # Built without the client, whose cookie jar would carry one tenant's session into another's request.
-        request = httpx.Request("POST", url, headers=headers | {"User-Agent": "skillyard"}, content=body)
-        request.extensions["timeout"] = httpx.Timeout(None).as_dict()
-        content = b""
-        try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                response = await self._client().send(request, stream=True, follow_redirects=False)
-                try:
-                    async for chunk in response.aiter_bytes():
-                        if len(content := content + chunk) > _MAX_ANSWER_BYTES:
-                            raise _unavailable(provider, "gave too large an answer")
-                finally:
-                    await response.aclose()
-        except (httpx.HTTPError, TimeoutError) as error:
-            raise _unavailable(provider, f"gave no answer ({type(error).__name__})") from None
-        return response.status_code, _fields(content)
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS), client:
+            token = await client.fetch_token(provider.token_url, grant_type=grant, **fields)
+        return msgspec.convert(dict(token), _Answer, strict=False)
+    except OAuthError as error:
+        if error.error and error.error not in _PASSING_ERRORS:
+            raise Refused(provider, error.error) from None
+        raise _unavailable(provider, "cannot give a token now") from None
+    except httpx2.HTTPStatusError as error:
+        raise _unavailable(provider, f"answered {error.response.status_code} with no usable token") from None
+    except (httpx2.HTTPError, TimeoutError) as error:
+        raise _unavailable(provider, f"gave no answer ({type(error).__name__})") from None
+    except (ValueError, TypeError, OverflowError):
+        raise _unavailable(provider, "answered with no usable token") from None
 
 
-async def _import_authlib() -> None:
-    # It takes long enough to hold up other requests.
-    await asyncio.to_thread(import_module, "authlib.oauth2.rfc7636")
+def _new_client(provider: OAuthProvider) -> "AsyncOAuth2Client":
+    """One for each exchange, since a client keeps the token and the cookies that it was given."""
+    import httpx2
+    from authlib.integrations.httpx_client import AsyncOAuth2Client
+
+    class Bounded(httpx2.AsyncByteStream):
+        def __init__(self, stream: Any) -> None:
+            self._stream = stream
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            size = 0
+            async for chunk in self._stream:
+                if (size := size + len(chunk)) > _MAX_ANSWER_BYTES:
+                    raise _unavailable(provider, "gave too large an answer")
+                yield chunk
+
+    async def bound(response: httpx2.Response) -> None:
+        response.stream = Bounded(response.stream)
+
+    client = AsyncOAuth2Client(
+        provider.client_id,
+        provider.client_secret,
+        provider.auth_method,
+        headers={"user-agent": "skillyard", "accept-encoding": "identity"},
+        event_hooks={"response": [bound]},
+        timeout=None,
+    )
+    client.register_compliance_hook("access_token_response", _as_specified)
+    return client
+
+
+def _as_specified(response: "httpx2.Response") -> "httpx2.Response":
+    """An error that comes with a 429 says nothing of the grant. Some servers answer with a form, or a null error."""
+    import httpx2
+
+    if response.status_code == 429 or response.is_server_error:
+        response.raise_for_status()
+    fields = response.json() if response.text.lstrip().startswith("{") else dict(parse_qsl(response.text))
+    if not fields.get("error"):
+        response.raise_for_status()
+        fields.pop("error", None)
+    return httpx2.Response(response.status_code, json=fields, request=response.request)
 
 
 def _unavailable(provider: OAuthProvider, what: str) -> Unavailable:
     return Unavailable(f"The authorization server of {provider.name} {what}. Try again.", retryable=True)
-
-
-def _fields(content: bytes) -> JsonObject:
-    try:
-        return msgspec.json.decode(content, type=JsonObject)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return dict(parse_qsl(content.decode(errors="replace")))
 
 
 def _stored(provider: OAuthProvider, answer: _Answer, asked_for: tuple[str, ...]) -> Stored:
