@@ -56,6 +56,12 @@ async def test_json_is_read_however_it_is_encoded(server, answer, result):
     assert (call.status, call.result) == ("succeeded", result)
 
 
+async def test_an_image_is_saved_for_a_model_to_see(server):
+    call = await post(server, reply(b"GIF89a", content_type="image/gif"))
+    assert (call.result["type"], call.result["media_type"], call.result["size"]) == ("image", "image/gif", 6)
+    assert [image.path for image in call.images] == [call.result["path"]]
+
+
 async def test_an_error_in_our_shape_is_passed_on(server):
     body = {"code": "declined", "message": "The card was declined.", "retryable": False, "details": {"bank": 5}}
     assert (await post(server, reply(body, 402))).error == Error(**body)

@@ -38,6 +38,8 @@ async def test_searxng_is_asked_though_its_address_is_private(serve, engine):
     found = [{"title": "a &lt; b", "url": f"https://{n}.test/", "snippet": ""} for n in "ab"]
     assert outcomes(await client.calls(call("web_search", query=QUERY, limit=2))) == [found]
     assert parameters(engine.requests[0]) == {"q": QUERY, "format": "json"}
+    assert "text/html" in engine.requests[0].headers["accept"]
+    assert engine.requests[0].headers["accept-language"]
 
 
 async def test_searxng_s_faults_are_not_passed_off_as_no_results(serve, engine):
@@ -62,3 +64,11 @@ async def test_brave_gets_its_token_and_may_find_nothing(serve, engine):
         assert [(page["title"], page["url"], page["snippet"]) for page in result] == found
     assert engine.requests[0].headers["x-subscription-token"] == "token"
     assert parameters(engine.requests[0]) == {"q": QUERY, "count": "5", "text_decorations": "false"}
+
+
+async def test_brave_is_not_sent_more_words_than_it_takes(serve, engine):
+    engine.pages["/"] = reply({"type": "search"})
+    client = await serve(web_search={"provider": "brave", "url": engine.url, "api_key": "token"})
+    step = await client.calls(call("web_search", query="tea " * 50), call("web_search", query="tea " * 51))
+    assert (outcomes(step), len(engine.requests)) == ([[], ("failed", "invalid_arguments")], 1)
+    assert "at most 50" in results(step)[1]["error"]["message"]

@@ -69,6 +69,7 @@ async def test_a_binary_reply_becomes_a_file_in_a_folder_of_its_own(post, upstre
     result = await post({}, {})
     assert result["path"].split("/")[::2] == ["downloads", name]
     assert (workspace.files[result["path"]], result["size"]) == (PNG, len(PNG))
+    assert result.get("type") == ("image" if name == "export.png" else None)
 
 
 async def test_the_agent_protocol_document(load, upstream, workspace):
