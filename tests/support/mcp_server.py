@@ -1,4 +1,4 @@
-"""A server on the official SDK: `mcp_server.py current|older [FD]`. With a listening socket's FD it speaks HTTP."""
+"""A server on the official SDK: `mcp_server.py current|older|sse [FD]`. Given a socket's FD it speaks HTTP."""
 
 import os
 import socket
@@ -21,7 +21,7 @@ async def as_before_discovery(ctx, call_next):
     return await call_next(ctx)
 
 
-server = MCPServer("test", log_level="CRITICAL", middleware=[as_before_discovery] if revision == "older" else [])
+server = MCPServer("test", log_level="CRITICAL", middleware=[as_before_discovery] if revision != "current" else [])
 
 
 class Facts(BaseModel):
@@ -74,12 +74,13 @@ async def hang(marker: str) -> str:
 @server.tool()
 async def grow(ctx: Context) -> str:
     server.add_tool(shout, name="grown")
-    await (ctx.session.send_tool_list_changed() if revision == "older" else ctx.notify_tools_changed())
+    await (ctx.session.send_tool_list_changed() if revision != "current" else ctx.notify_tools_changed())
     return "grown"
 
 
 if descriptor:
-    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    app = server.sse_app(sse_path="/mcp") if revision == "sse" else server.streamable_http_app()
+    config = uvicorn.Config(app, log_level="critical")
     uvicorn.Server(config).run([socket.socket(fileno=int(descriptor[0]))])
 else:
     server.run()

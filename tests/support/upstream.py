@@ -37,6 +37,7 @@ class Upstream:
         self.client = client
         self.requests = []
         self.replies = []
+        self.hold = None
 
     async def serve(self, reader, writer):
         with suppress(ConnectionError, asyncio.IncompleteReadError):
@@ -44,6 +45,8 @@ class Upstream:
             headers = httpx.Headers([line.partition(": ")[::2] for line in lines], encoding="utf-8")
             body = await reader.readexactly(int(headers.get("content-length", 0)))
             self.requests.append(Seen(*first.split()[:2], headers, body))
+            if self.hold:
+                await self.hold(self.requests[-1])
             writer.write(self.replies.pop(0) if self.replies else reply({"ok": True}))
             await writer.drain()
         writer.close()

@@ -9,7 +9,7 @@ from msgspec import Struct
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, JsonObject
 from skillyard.sources.carrier import Carrier, carrier_of, needs_of
-from skillyard.sources.outcomes import leaves_unknown, passed_on, saved
+from skillyard.sources.outcomes import is_idempotent, leaves_unknown, passed_on, saved
 
 if TYPE_CHECKING:
     import httpx
@@ -49,12 +49,13 @@ def endpoint_skill(name: str, endpoint: Endpoint, client: "httpx.AsyncClient") -
             **ctx.trace_headers(),
         }
         request = httpx.Request("POST", url, headers=headers, content=msgspec.json.encode(arguments))
-        reply = await exchange_for(ctx, client, request, carrier, idempotent=endpoint.idempotent)
+        idempotent = is_idempotent(ctx)
+        reply = await exchange_for(ctx, client, request, carrier, idempotent=idempotent)
         # Gateways also write their errors as a code and a message.
-        is_unknown = leaves_unknown(reply.status, idempotent=endpoint.idempotent)
+        is_unknown = leaves_unknown(reply.status, idempotent=idempotent)
         if reply.status >= 400 and (error := passed_on(reply.error_body, is_unknown=is_unknown)):
             raise error
-        reply.raise_for_status(idempotent=endpoint.idempotent)
+        reply.raise_for_status(idempotent=idempotent)
         if reply.content and reply.media_type.startswith("image/"):
             return await saved(ctx, reply.content, "image", reply.media_type)
         return reply.json() if reply.content else None

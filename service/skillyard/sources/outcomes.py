@@ -10,6 +10,7 @@ import msgspec
 
 from skillyard.core.errors import Error, Interrupted, SkillError, SkillyardError
 from skillyard.core.values import Json, JsonObject
+from skillyard.engine import active_call
 
 if TYPE_CHECKING:
     from skillyard.context import Context
@@ -33,6 +34,12 @@ def too_large(server: str) -> SkillError:
         f"The call did run, but the reply from {server} is larger than {MAX_REPLY_BYTES // 2**20} MiB.",
         code="invalid_result",
     )
+
+
+def is_idempotent(ctx: "Context") -> bool:
+    """Of the running skill. A policy may have overruled what its source declared."""
+    skill = active_call(ctx).skill
+    return skill is not None and skill.idempotent
 
 
 def leaves_unknown(status: int, *, idempotent: bool) -> bool:

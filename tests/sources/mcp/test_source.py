@@ -21,7 +21,7 @@ from tests.support.ports import reserve_port
 from tests.support.upstream import Workspace, outcome, reply, serving
 
 SERVER = (sys.executable, str(ROOT / "tests/support/mcp_server.py"))
-REVISIONS = {"current": "2026-07-28", "older": "2025-11-25"}
+REVISIONS = {"current": "2026-07-28", "older": "2025-11-25", "sse": "2025-11-25"}
 
 
 class HttpServer:
@@ -136,7 +136,7 @@ async def check_death_in_a_call(provider, marker, kill):
     assert (result.status, result.error.code, result.error.retryable) == ("unknown", "interrupted", False)
 
 
-@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("revision", ["current", "older"])
 async def test_a_server_over_stdio(start, revision, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "hush")
     source, published = await start(command=(*SERVER, revision), env={"GIVEN": "yes"}, cwd=str(tmp_path))

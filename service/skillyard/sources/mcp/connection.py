@@ -6,15 +6,17 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import anyio
 from mcp import Client, MCPError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.types import INVALID_REQUEST, ErrorData, ResourceListChangedNotification, Tool, ToolListChangedNotification
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from skillyard.core.redaction import redact_log
+from skillyard.core.values import JsonObject
 from skillyard.sources.mcp.paging import Pages, has_resources, list_tools
 from skillyard.sources.mcp.questions import ASKED_MIDWAY, offer_only_what_can_wait
 from skillyard.sources.mcp.settings import McpSettings
@@ -142,7 +144,7 @@ class Connection:
                         mode=mode,
                         message_handler=on_message,
                         elicitation_callback=self._refuse_question,
-                        middleware=[offer_only_what_can_wait, wait_for_tasks],
+                        middleware=[offer_only_what_can_wait, wait_for_tasks, _complete_by_default],
                         cache=None,
                         validate_tool_results=False,
                     ) as client,
@@ -211,6 +213,13 @@ class Connection:
             logger.exception("The tools of an MCP server were not published")
         settled, self._settled = self._settled, asyncio.Event()
         settled.set()
+
+
+async def _complete_by_default(message: Any, call_next: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
+    """Middleware. The protocol takes a result with no type as complete, where the SDK refuses it."""
+    result = await call_next(message)
+    is_modern = message.context.protocol_version in MODERN_PROTOCOL_VERSIONS
+    return {"resultType": "complete"} | result if is_modern and not message.is_notification else result
 
 
 async def _happens(event: asyncio.Event, seconds: float) -> bool:

@@ -61,7 +61,7 @@ async def answering(
 ) -> Result:
     """Send a request until it is complete. The rounds are stored, so a call that is entered again repeats none."""
     call = active_call(ctx)
-    _may_wait.set(call.may_wait)
+    _may_wait.set(may_wait := call.may_wait and call.step.services.is_served)
     entries = call.step.services.entries
     place = call.step.task.tenant, task_space(ctx.task_id), f"mcp/{ctx.idempotency_key}"
     stored = await entries.get(*place) if call.was_entered else None
@@ -75,7 +75,7 @@ async def answering(
         rounds = [*(earlier for earlier in rounds if earlier.questions), latest]
         if len(rounds) > _MAX_ROUNDS:
             raise Interrupted(f"{server} still wants input after {_MAX_ROUNDS} rounds of questions.")
-        if latest.questions and not call.may_wait:
+        if latest.questions and not may_wait:
             raise SkillError(CANNOT_WAIT, "wait_refused")
         await entries.put(*place, msgspec.json.encode(rounds))
         if not latest.questions:

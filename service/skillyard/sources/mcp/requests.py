@@ -15,7 +15,7 @@ from skillyard.sources.mcp.connection import Connection
 from skillyard.sources.mcp.questions import ASKED_MIDWAY, CANNOT_WAIT
 from skillyard.sources.mcp.tenants import Tenants
 from skillyard.sources.mcp.transports import HttpRefusal, PostFailed, ReplyTooLarge
-from skillyard.sources.outcomes import refusal, too_large, unreachable
+from skillyard.sources.outcomes import is_idempotent, refusal, too_large, unreachable
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 # A proxy sends these when the server behind it may have done the work.
@@ -36,7 +36,7 @@ class Server:
         return f"The MCP server {self.name!r}"
 
     @asynccontextmanager
-    async def client(self, ctx: Context, *, idempotent: bool) -> AsyncIterator[Client]:
+    async def client(self, ctx: Context) -> AsyncIterator[Client]:
         """The caller's client. What goes wrong inside the block becomes a `SkillError`."""
         with self._connection(ctx) as connection:
             client = await connection.client(ctx.remaining * _SHARE_FOR_CONNECTING)
@@ -49,7 +49,7 @@ class Server:
                     is_lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
                     if is_lost or error.code == types.INVALID_REQUEST or isinstance(error.__cause__, PostFailed):
                         connection.doubt(client)
-                    raise self._failure(error, idempotent) from error
+                    raise self._failure(error, is_idempotent(ctx)) from error
                 except (ValueError, RuntimeError) as error:
                     raise Interrupted(f"{self} gave no usable answer ({type(error).__name__}).") from error
 

@@ -22,7 +22,7 @@ class ResourceSkill(NamedTuple):
 
 
 async def _list(server: Server, _: JsonObject, ctx: Context) -> Json:
-    async with server.client(ctx, idempotent=True) as client:
+    async with server.client(ctx) as client:
         lists: dict[str, Pages[Any]] = {
             "resources": await list_resources(client),
             "templates": await list_templates(client),
@@ -39,7 +39,7 @@ async def _read(server: Server, arguments: JsonObject, ctx: Context) -> Json:
     async def send(
         answers: types.InputResponses | None, state: str | None
     ) -> types.ReadResourceResult | types.InputRequiredResult:
-        async with server.client(ctx, idempotent=True) as client:
+        async with server.client(ctx) as client:
             return await client.session.read_resource(
                 arguments["uri"], input_responses=answers, request_state=state, allow_input_required=True
             )

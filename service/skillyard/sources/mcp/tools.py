@@ -69,15 +69,15 @@ class Tools:
         for schema in filter(None, (tool.input_schema, tool.output_schema)):
             Validator(schema)
         hints = tool.annotations or types.ToolAnnotations()
-        idempotent = bool(hints.read_only_hint or hints.idempotent_hint)
         return self._skill(
             name=name,
             description=tool.description or tool.title or hints.title or tool.name,
             parameters=tool.input_schema,
             returns=tool.output_schema,
-            run=partial(self._run, server, tool, idempotent),
-            idempotent=idempotent,
+            run=partial(self._run, server, tool),
+            idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
             read_only=bool(hints.read_only_hint),
+            resumable=True,
         )
 
     def _resource_skill(self, name: str, own_name: str, server: Server) -> Skill:
@@ -95,11 +95,9 @@ class Tools:
         credentials = needs_of(self._tenants.carrier if self._tenants else None)
         return Skill(**fields, credentials=credentials, lane=self._source, source=self._source)
 
-    async def _run(
-        self, server: Server, tool: types.Tool, idempotent: bool, arguments: JsonObject, ctx: Context
-    ) -> object:
+    async def _run(self, server: Server, tool: types.Tool, arguments: JsonObject, ctx: Context) -> object:
         async def send(answers: types.InputResponses | None, state: str | None) -> object:
-            async with server.client(ctx, idempotent=idempotent) as client:
+            async with server.client(ctx) as client:
                 result = await _call(client, tool, arguments, ctx, answers, state)
                 if isinstance(result, types.InputRequiredResult):
                     return result

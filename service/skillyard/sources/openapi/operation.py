@@ -15,7 +15,7 @@ from skillyard.sources.carrier import Carrier
 from skillyard.sources.openapi import paths
 from skillyard.sources.openapi.bodies import Bodies, is_text
 from skillyard.sources.openapi.parameters import Parameter
-from skillyard.sources.outcomes import saved, unsendable
+from skillyard.sources.outcomes import is_idempotent, saved, unsendable
 from skillyard.sources.responses import HEADER_VALUE, READ_METHODS, Reply, exchange_for, is_json
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Operation:
         created_elsewhere = reply.status == 303 and not self.idempotent
         if "location" in reply.headers and (created_elsewhere or (reply.status in (201, 202) and not reply.content)):
             return {"location": reply.headers["location"]}
-        reply.raise_for_status(idempotent=self.idempotent)
+        reply.raise_for_status(idempotent=is_idempotent(ctx))
         if self.method == "HEAD" or reply.status == 204:
             return None
         disposition = Message()
