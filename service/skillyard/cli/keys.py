@@ -1,5 +1,6 @@
 """The commands under `keys`."""
 
+import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,8 +13,12 @@ from skillyard.core.permissions import DEFAULT_TENANT, Caller
 
 if TYPE_CHECKING:
     from skillyard.runtime.keys import Keys
+    from skillyard.runtime.revoking import Work
+    from skillyard.store.database import Database
 
 Value = TypeVar("Value")
+CANCEL_SECONDS = 5
+LISTED = 20
 
 
 @click.group()
@@ -68,12 +73,52 @@ def list_keys(as_json: bool, **flags: Any) -> None:
 
 @keys.command()
 @click.argument("name")
+@click.option("--stop", is_flag=True, help="Also delete its triggers and schedules, and cancel its unfinished tasks.")
 @store_options
-def revoke(name: str, **flags: Any) -> None:
-    """Revoke a key. A running service then refuses it, and ends its streams within two seconds."""
-    _with_keys(flags, lambda store: store.revoke(name))
+def revoke(name: str, stop: bool, **flags: Any) -> None:
+    """Revoke a key, and list its work that is still going. A running service ends its streams within two seconds."""
+    from skillyard.runtime.revoking import stop_work
+
+    _with_keys(flags, lambda store: store.revoke(name, again=stop))
     _let_services_notice()
     click.echo(f"Revoked {name}.", err=True)
+    if stop:
+        _print_some(with_database(flags, lambda database, settings: stop_work(database, settings, name)))
+    # The database is opened anew, because a service leaves a task alone while the process that last wrote it lives.
+    work = with_database(flags, lambda database, _: _work_left(database, name, CANCEL_SECONDS if stop else 0))
+    _print_work(work, name, stop)
+
+
+async def _work_left(database: "Database", name: str, seconds: float) -> "Work":
+    from skillyard.runtime.revoking import work_of
+
+    deadline = time.monotonic() + seconds
+    while (work := await work_of(database, name)).tasks and time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
+    return work
+
+
+def _print_work(work: "Work", name: str, was_stopped: bool) -> None:
+    going = [f"  {stored.trigger.noun} {stored.trigger.trigger_id}" for stored in work.triggers]
+    going += [
+        f"  task {task.task_id} ({'being cancelled' if task.progress.cancelling else task.status})"
+        for task in work.tasks
+    ]
+    click.echo("Still going:" if going else "Nothing that it began is still going.", err=True)
+    _print_some(going)
+    if going and was_stopped:
+        click.echo("A service ends a cancelled task, once it runs and what has to be undone is undone.", err=True)
+    elif going:
+        click.echo(f"To stop all of that: skillyard keys revoke {name} --stop", err=True)
+    if work.unattributed:
+        click.echo(f"Its tenant has triggers or unfinished tasks that record no key: {work.unattributed}.", err=True)
+
+
+def _print_some(lines: list[str]) -> None:
+    for line in lines[:LISTED]:
+        click.echo(line, err=True)
+    if len(lines) > LISTED:
+        click.echo(f"  and {len(lines) - LISTED} more", err=True)
 
 
 def _let_services_notice() -> None:

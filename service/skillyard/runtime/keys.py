@@ -38,6 +38,9 @@ class Key(Struct, frozen=True):
     created_at: datetime
     revoked_at: datetime | None = None
 
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "caller", msgspec.structs.replace(self.caller, name=self.name))
+
 
 def _hash(secret: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
@@ -74,10 +77,12 @@ class Keys:
         await self._change(add)
         return secret
 
-    async def revoke(self, name: str) -> None:
+    async def revoke(self, name: str, again: bool = False) -> None:
+        """With `again`, it is no error that the key was revoked before."""
+
         def mark(keys: list[Key]) -> list[Key]:
             doomed = [key for key in keys if key.name == name and not key.revoked_at]
-            if not doomed:
+            if not doomed and not (again and any(key.name == name for key in keys)):
                 raise NotFound(f"There is no key in use named {name!r}. See `skillyard keys list`.")
             return [msgspec.structs.replace(key, revoked_at=now()) if key in doomed else key for key in keys]
 

@@ -68,7 +68,7 @@ class StoredTrigger(Struct):
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.tenant, self.trigger.allow, admin=False, may_approve=False)
+        return Caller(self.tenant, self.trigger.allow, admin=False, may_approve=False, name=self.key)
 
 
 decode_stored = msgspec.json.Decoder(StoredTrigger).decode

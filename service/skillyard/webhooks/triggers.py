@@ -72,7 +72,7 @@ class Triggers:
         fields, trigger_id = msgspec.structs.asdict(new), new_id()
         given = fields.pop("secret")
         trigger = Trigger(**fields, trigger_id=trigger_id, url=None, allow=caller.allow, created_at=now())
-        stored = StoredTrigger(caller.tenant, trigger)
+        stored = StoredTrigger(caller.tenant, trigger, caller.name)
         if new.scheme == "schedule":
             await self._schedule(stored)
             return CreatedTrigger(**msgspec.structs.asdict(trigger), secret=None)
