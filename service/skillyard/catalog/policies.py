@@ -1,5 +1,6 @@
 """Applies the operator's policy tables to skills, and finds the policies that cannot work."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,6 +11,7 @@ from skillyard.catalog.snapshot import Registered, Snapshot
 from skillyard.core.permissions import Grants
 from skillyard.core.policies import Approval, Condition
 from skillyard.core.skills import PolicyTable, Problem
+from skillyard.schema import Validator
 
 # The options that name another skill, and the arguments that it is called with.
 HELPERS = {"undo": ("arguments", "result"), "reconcile": ("arguments", "idempotency_key")}
@@ -17,6 +19,8 @@ HELPERS = {"undo": ("arguments", "result"), "reconcile": ("arguments", "idempote
 
 def govern(registered: Registered, tables: Sequence[PolicyTable]) -> Registered:
     skill = registered.skill
+    if isinstance(skill.approval, Approval) and isinstance(skill.approval.when, Condition):
+        skill = replace(skill, approval=_fitted(skill.approval, registered))
     for table in tables:
         if not fnmatchcase(skill.name, table.glob):
             continue
@@ -31,11 +35,25 @@ def govern(registered: Registered, tables: Sequence[PolicyTable]) -> Registered:
 
 
 def _fitted(approval: Approval, registered: Registered) -> Approval:
-    """A condition on a parameter that the skill lacks might never hold, so then every call asks."""
-    when, properties = approval.when, registered.properties
+    """A condition that does not fit the skill's parameters might never hold, so then every call asks."""
+    when = approval.when
     if isinstance(when, Condition):
-        when = msgspec.structs.replace(when, defaults=registered.defaults) if when.reads <= properties.keys() else None
-    return Approval(when, [name for name in approval.editable if name in properties])
+        when = None if _misfits(approval, registered) else msgspec.structs.replace(when, defaults=registered.defaults)
+    return Approval(when, [name for name in approval.editable if name in registered.properties])
+
+
+def _misfits(approval: Approval | bool | None, registered: Registered) -> list[str]:
+    when = approval.when if isinstance(approval, Approval) else None
+    faults = []
+    for name, sought in when.reads.items() if isinstance(when, Condition) else ():
+        if name not in registered.properties:
+            faults.append(f"`when` reads {name!r}, which is no parameter")
+        elif sought:
+            validator = Validator(registered.properties[name])
+            faults += [
+                f"`when` looks for {value!r}, which {name!r} cannot be" for value in sought if validator.explain(value)
+            ]
+    return faults
 
 
 def policy_problems(snapshot: Snapshot, declared: Sequence[Registered], tables: Sequence[PolicyTable]) -> list[Problem]:
@@ -49,7 +67,7 @@ def policy_problems(snapshot: Snapshot, declared: Sequence[Registered], tables: 
     for table in tables:
         matched = [registered for registered in declared if fnmatchcase(registered.skill.name, table.glob)]
         problems += [table.problem(fault) for fault in _table_faults(snapshot, table, matched)]
-        problems += [table.problem(doubt, "warning") for doubt in _table_doubts(table, matched)]
+        problems += _approval_problems(table, matched)
     return problems
 
 
@@ -60,6 +78,8 @@ def _skill_faults(snapshot: Snapshot, registered: Registered) -> Iterator[tuple[
             if name not in registered.properties:
                 known = ", ".join(registered.properties) or "none"
                 yield "approval", f"`editable` names {name!r}, which is not one of its parameters. It has: {known}."
+        for misfit in _misfits(skill.approval, registered):
+            yield "approval", f"{misfit}, so every call asks."
     for option in HELPERS:
         if (name := getattr(skill, option)) and (fault := _helper_fault(snapshot, option, name)):
             yield option, fault
@@ -73,20 +93,21 @@ def _table_faults(snapshot: Snapshot, table: PolicyTable, matched: Sequence[Regi
         near = snapshot.unknown(table.glob, Grants()).details["suggestions"][:1]
         yield "The glob matches no skill." + "".join(f" Did you mean {name!r}?" for name in near)
     elif isinstance(table.approval, Approval):
-        known = {name for registered in matched for name in registered.properties}
-        for name in sorted(set(table.approval.editable) - known):
-            yield f"`editable` names {name!r}, which is no parameter of {_listed(matched)}."
-        for name in sorted(_reads(table.approval) - known):
-            yield f"`when` reads {name!r}, which is no parameter of {_listed(matched)}, so every call asks."
+        for name in table.approval.editable:
+            if not any(name in registered.properties for registered in matched):
+                yield f"`editable` names {name!r}, which is no parameter of {_listed(matched)}."
 
 
-def _table_doubts(table: PolicyTable, matched: Sequence[Registered]) -> Iterator[str]:
+def _approval_problems(table: PolicyTable, matched: Sequence[Registered]) -> Iterator[Problem]:
     if table.approval is False and (asking := [registered for registered in matched if registered.skill.approval]):
-        yield f"A table cannot remove an approval, so calls of {_listed(asking)} still ask."
-    for name in sorted(_reads(table.approval)):
-        lacking = [registered for registered in matched if name not in registered.properties]
-        if 0 < len(lacking) < len(matched):
-            yield f"`when` reads {name!r}, which is no parameter of {_listed(lacking)}, so all calls of those ask."
+        yield table.problem(f"A table cannot remove an approval, so calls of {_listed(asking)} still ask.", "warning")
+    misfitting = defaultdict(list)
+    for registered in matched:
+        for fault in dict.fromkeys(_misfits(table.approval, registered)):
+            misfitting[fault].append(registered)
+    for fault, skills in misfitting.items():
+        severity = "error" if len(skills) == len(matched) else "warning"
+        yield table.problem(f"For {_listed(skills)}, {fault}, so every call asks.", severity)
 
 
 def _helper_fault(snapshot: Snapshot, option: str, name: str) -> str | None:
@@ -100,11 +121,6 @@ def _helper_fault(snapshot: Snapshot, option: str, name: str) -> str | None:
     if not faults:
         return None
     return f"Its `{option}` is called with `{given[0]}` and `{given[1]}`, but {name} {' and '.join(faults)}."
-
-
-def _reads(approval: Approval | bool | None) -> frozenset[str]:
-    when = approval.when if isinstance(approval, Approval) else None
-    return when.reads if isinstance(when, Condition) else frozenset()
 
 
 def _listed(skills: Sequence[Registered]) -> str:

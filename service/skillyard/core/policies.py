@@ -14,10 +14,13 @@ YEAR_SECONDS = 365 * 24 * 3600
 
 
 class Condition(Struct, frozen=True):
-    """A flow's condition as an approval's `when`. It sees the default of an argument that was not given."""
+    """A flow's condition as an approval's `when`. It sees the default of an argument that was not given.
+
+    `reads` has each parameter that it reads, with the constants that it looks for there.
+    """
 
     written: Json
-    reads: frozenset[str]
+    reads: dict[str, list[Json]]
     holds: Callable[[JsonObject], bool]
     defaults: JsonObject
 

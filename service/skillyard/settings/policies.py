@@ -48,7 +48,7 @@ def policy_tables(written: Mapping[str, PolicySettings], file: str | None) -> li
 
 def _approval(written: WrittenApproval | bool | None) -> Approval | bool | None:
     if isinstance(written, WrittenApproval):
-        return read_approval(written, None, {})
+        return read_approval(written)
     return Approval() if written else written
 
 

@@ -76,7 +76,7 @@ def _skill(written: WrittenFlow, lines: Mapping[Place, int], path: str, default_
     flow = Flow(path, lines, _defaults(parameters), nodes, written.mode == "sequential", output)
     approval: Approval | WrittenApproval | bool = written.approval
     if isinstance(approval, WrittenApproval):
-        approval = read_approval(approval, properties, flow.defaults)
+        approval = read_approval(approval, properties)
     try:
         return FlowSkill(
             name=written.name or default_name,
