@@ -6,6 +6,11 @@ from collections import Counter
 from contextlib import closing
 from http.client import HTTPConnection
 
+import botocore.session
+import ollama
+import pytest
+from botocore.validate import validate_parameters
+from google.genai import types as gemini
 from jsonschema import Draft202012Validator
 
 from skillyard import skill
@@ -55,10 +60,11 @@ async def send(client, output):
     return await client.ok("POST", "/v1/calls", {"model_output": output, "mode": "sequential"})
 
 
-async def test_every_hard_reply_runs_exactly_what_it_should(serve):
+@pytest.mark.parametrize("file", ["cases.jsonl", "families.jsonl"])
+async def test_every_hard_reply_runs_exactly_what_it_should(serve, file):
     ran = []
     client = await serve(*sample_skills(ran))
-    for case in map(json.loads, (shared_data("model-output") / "cases.jsonl").read_bytes().splitlines()):
+    for case in map(json.loads, (shared_data("model-output") / file).read_bytes().splitlines()):
         ran.clear()
         step = await send(client, case["text"])
         errors = [each["error"] for each in (step["additional_output"], *results(step)) if each["error"]]
@@ -66,6 +72,31 @@ async def test_every_hard_reply_runs_exactly_what_it_should(serve):
         assert bool(errors) == (case["expect"] == "refuse"), case["id"]
         if case["expect"] == "none":
             assert step["output"], case["id"]
+
+
+async def test_ollamas_client_takes_the_history(serve):
+    client = await serve(recording([], "calculate", {"type": "object"}))
+    request = json.loads((shared_data("field") / "ollama-history.json").read_bytes())
+    step = await client.ok("POST", "/v1/calls", request)
+    assistant, tool = (ollama.Message(**message) for message in step["additional_output"]["messages"])
+    assert (assistant.tool_calls[0].function.arguments, tool.tool_name) == ({"expression": "1+1"}, "calculate")
+
+
+async def test_a_parameter_is_exported_and_called_under_its_alias(serve):
+    ran = []
+    client = await serve(recording(ran, "rows", {"type": "object", "properties": {"$filter": STRING}}, "List rows."))
+
+    async def tools(format):
+        return (await client.ok("GET", f"/v1/skills?format={format}"))["skills"]
+
+    converse = botocore.session.get_session().get_service_model("bedrock-runtime").operation_model("Converse")
+    validate_parameters({"modelId": "m", "toolConfig": {"tools": await tools("bedrock")}}, converse.input_shape)
+    declared = gemini.Tool(function_declarations=await tools("gemini")).function_declarations
+    [[name]] = (tool.parameters_json_schema["properties"] for tool in declared if tool.name == "rows")
+    assert "$" not in name
+    [result] = results(await send(client, anthropic_blocks([("rows", {name: "id eq 1"})])))
+    assert ran == [{"name": "rows", "arguments": {"$filter": "id eq 1"}}]
+    assert "alias" in result["repairs"][0]
 
 
 async def test_a_reply_cut_at_any_character_never_runs_with_other_arguments(serve):

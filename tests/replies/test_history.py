@@ -1,26 +1,43 @@
+import json
+from base64 import b64encode
 from collections.abc import Iterator
 
+import botocore.session
 import msgspec
+import ollama
 import pytest
 from anthropic.types import Message, MessageParam
+from botocore.validate import validate_parameters
+from google.genai import types as gemini
 from openai.types.chat import ChatCompletionMessage, ChatCompletionMessageParam
 from openai.types.responses import ResponseFunctionToolCall, ResponseInputItemParam, ResponseReasoningItem
 from pydantic import TypeAdapter
 
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import Error
+from skillyard.core.images import StoredImage
 from skillyard.core.names import alias
 from skillyard.replies import Reply, history_messages, result_text
-from tests.support.replies import anthropic_blocks, chat_message, read, responses_items
+from tests.support.replies import (
+    anthropic_blocks,
+    bedrock_reply,
+    chat_message,
+    gemini_reply,
+    ollama_reply,
+    read,
+    responses_items,
+)
 
 CORRECTED = '{"a":1}'
 
 
-def history(output):
+def history(output, images=msgspec.UNSET):
     """The messages once the reply has been stored, and each call corrected and run."""
     reply = msgspec.json.decode(msgspec.json.encode(read(output)), type=Reply)
     calls = [call if call.error else msgspec.structs.replace(call, arguments={"a": 1}) for call in reply.calls]
     results = [CallResult(call.id, call.name, "failed" if call.error else "succeeded", 5, call.error) for call in calls]
+    if results:
+        results[0].images = images
     return history_messages(reply, calls, results)
 
 
@@ -34,6 +51,17 @@ def assert_accepted(messages, sdk_type):
 
     adapter = TypeAdapter(list[sdk_type])
     assert read_out(adapter.validate_python(messages)) == messages
+
+
+def assert_bedrock_accepts(messages):
+    converse = botocore.session.get_session().get_service_model("bedrock-runtime").operation_model("Converse")
+    validate_parameters({"modelId": "m", "messages": messages}, converse.input_shape)
+
+
+def assert_ollama_accepts(messages):
+    """Its client wraps each image before it validates a message."""
+    for message in messages:
+        ollama.Message(**message | {"images": [ollama.Image(value=data) for data in message.get("images", ())]})
 
 
 def test_raw_text_becomes_chat_messages():
@@ -98,6 +126,73 @@ def test_anthropic_results_share_one_user_message():
     assert_accepted(messages, MessageParam)
     assert assistant["content"] == [thinking, *anthropic_blocks([(alias("fs.read"), {"a": 1}), ("add", {})])]
     assert [(block["tool_use_id"], block["is_error"]) for block in user["content"]] == [("c0", False), ("c1", True)]
+
+
+def test_gemini_keeps_its_signatures_and_gets_no_id_that_it_did_not_give():
+    parts = [
+        gemini.Part(text="Hm.", thought=True),
+        gemini.Part(function_call=gemini.FunctionCall(name="fs.read"), thought_signature=b"\xfb\xff"),
+        gemini.Part(function_call=gemini.FunctionCall(id="x", name="add", args={"a": 1e999})),
+    ]
+    model, user = map(gemini.Content.model_validate, history(gemini.Content(role="model", parts=parts).model_dump()))
+    parts[1].function_call = gemini.FunctionCall(name=alias("fs.read"), args={"a": 1})
+    parts[2].function_call.args = {}
+    assert model == gemini.Content(role="model", parts=parts)
+    first, second = (part.function_response for part in user.parts)
+    assert (user.role, first.id, first.name, first.response) == ("user", None, alias("fs.read"), {"output": "5"})
+    assert (second.id, list(second.response)) == ("x", ["error"])
+
+
+def test_bedrock_results_share_one_user_message():
+    reasoning = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "s"}}}
+    reply = bedrock_reply([("ping", {}), ("add", {"a": 1e999})])
+    reply["output"]["message"]["content"][:0] = [reasoning, {"text": "\n"}]
+    assistant, user = messages = history(reply)
+    assert_bedrock_accepts(messages)
+    uses = bedrock_reply([("ping", {"a": 1}), ("add", {})])["output"]["message"]["content"]
+    assert assistant["content"] == [reasoning, *uses]
+    first, second = (block["toolResult"] for block in user["content"])
+    assert (first, second["status"]) == ({"toolUseId": "c0", "content": [{"text": "5"}]}, "error")
+
+
+def test_ollama_gets_arguments_as_an_object():
+    reply = ollama_reply([("add", {"a": "1"})])
+    reply["message"]["thinking"] = "Hm."
+    messages = history(reply)
+    assert [ollama.Message(**message).model_dump(exclude_none=True) for message in messages] == messages
+    assert messages == [
+        {**ollama_reply([("add", {"a": 1})])["message"], "thinking": "Hm."},
+        {"role": "tool", "tool_name": "add", "content": "5"},
+    ]
+
+
+PINGS = [("ping", {}), ("ping", {})]
+IMAGE_READERS = {
+    "text": ("[ping(), ping()]", lambda messages: assert_accepted(messages, ChatCompletionMessageParam)),
+    "chat": (chat_message(PINGS), lambda messages: assert_accepted(messages, ChatCompletionMessageParam)),
+    "responses": (responses_items(PINGS), lambda messages: assert_accepted(messages, ResponseInputItemParam)),
+    "anthropic": (anthropic_blocks(PINGS), lambda messages: assert_accepted(messages, MessageParam)),
+    "gemini": (gemini_reply(PINGS), lambda messages: [gemini.Content(**message) for message in messages]),
+    "bedrock": (bedrock_reply(PINGS), assert_bedrock_accepts),
+    "ollama": (ollama_reply(PINGS), assert_ollama_accepts),
+}
+
+
+@pytest.mark.parametrize(("output", "validate"), IMAGE_READERS.values(), ids=IMAGE_READERS)
+def test_an_image_is_shown_or_its_file_is_named(output, validate):
+    shown = StoredImage("a", "a.png", "image/png", b"pixels")
+    others = [StoredImage("b", "b.svg", "image/svg+xml", b"vector"), StoredImage("c", "c.png", "image/png")]
+    messages = history(output, [shown, *others])
+    validate(messages)
+    sent = json.dumps(messages)
+    assert [sent.count(b64encode(data).decode()) for data in (b"pixels", b"vector")] == [1, 0]
+    assert all(f"{image.path} ({image.media_type}) is in the workspace" in sent for image in others)
+
+
+def test_chat_images_follow_the_last_tool_message():
+    messages = history(chat_message(PINGS), [StoredImage("a", "a.png", "image/png", b"pixels")])
+    assert [message["role"] for message in messages] == ["assistant", "tool", "tool", "user"]
+    assert messages[-1]["content"][-1]["image_url"] == {"url": "data:image/png;base64,cGl4ZWxz"}
 
 
 @pytest.mark.parametrize(

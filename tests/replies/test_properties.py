@@ -8,7 +8,18 @@ from hypothesis import strategies as st
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import InvalidRequest
 from skillyard.replies import Reply, history_messages
-from tests.support.replies import TEXT_FORMS, anthropic_blocks, chat_message, outcome, qwen, read, responses_items
+from tests.support.replies import (
+    TEXT_FORMS,
+    anthropic_blocks,
+    bedrock_reply,
+    chat_message,
+    gemini_reply,
+    ollama_reply,
+    outcome,
+    qwen,
+    read,
+    responses_items,
+)
 
 MARKUP = [
     *"{}[](),:'\"`\\\n ",
@@ -47,6 +58,7 @@ def assert_no_prefix_runs_another_call(text, calls):
 def test_valid_arguments_are_unchanged_in_every_form(calls):
     encoded = [(name, json.dumps(arguments)) for name, arguments in calls]
     messages = [chat_message(encoded), responses_items(encoded), anthropic_blocks(calls)]
+    messages += [gemini_reply(calls), bedrock_reply(calls), ollama_reply(calls)]
     for output in [*messages, *(write(calls) for write in TEXT_FORMS.values())]:
         assert exact(outcome(output)) == exact(calls), output
 
@@ -78,7 +90,8 @@ def test_no_prefix_of_a_providers_arguments_runs(calls, encode):
 
 
 FIELDS = (
-    "role content type choices message output tool_calls function function_call name arguments input id text status"
+    "role content type choices message output tool_calls function function_call name arguments input id text status "
+    "candidates parts functionCall args toolUse done"
 )
 WORDS = ["assistant", "message", "function_call", "tool_use", "text", "add", "{}", "\ud800", float("nan")]
 shapes = st.recursive(
@@ -92,6 +105,7 @@ shapes = st.recursive(
 def damaged_messages(draw):
     calls = [("add", "{}")]
     whole = [{"choices": [{"message": chat_message(calls)}]}, {"output": responses_items(calls)}]
+    whole += [write([("add", {"a": 1})]) for write in (gemini_reply, bedrock_reply, ollama_reply)]
     message = node = draw(st.sampled_from([*whole, {"role": "assistant", "content": anthropic_blocks(calls)}]))
     while True:
         key = draw(st.sampled_from([*node] if isinstance(node, dict) else range(len(node))))
@@ -101,7 +115,7 @@ def damaged_messages(draw):
         node = node[key]
 
 
-@seeded(200)
+@seeded(300)
 @given(damaged_messages() | shapes | damaged_messages().map(json.dumps) | st.lists(strings).map("".join))
 def test_any_input_is_refused_or_can_be_stored_and_answered(output):
     try:

@@ -1,17 +1,36 @@
 import json
 import re
+from typing import get_args
 
+import botocore.session
+import ollama
 import pytest
+from anthropic.types import StopReason
+from anthropic.types.beta import BetaStopReason
+from google.genai import types as gemini
+from openai.types.chat.chat_completion import Choice
+from openai.types.responses import ResponseStatus
 
 from skillyard.core.errors import InvalidRequest
 from skillyard.replies import structured_calls
 from tests.support.data import shared_data
-from tests.support.replies import anthropic_blocks, chat_message, outcome, read, responses_items
+from tests.support.replies import (
+    anthropic_blocks,
+    bedrock_reply,
+    chat_message,
+    gemini_reply,
+    ollama_reply,
+    outcome,
+    read,
+    responses_items,
+)
 
 ADD = ("add", {"a": 1})
 CHAT = chat_message([("add", '{"a": 1}')])
 ITEMS = responses_items([("add", '{"a": 1}')])
 BLOCKS = anthropic_blocks([ADD])
+GEMINI, BEDROCK, OLLAMA = gemini_reply([ADD]), bedrock_reply([ADD]), ollama_reply([ADD])
+CANDIDATE = GEMINI["candidates"][0]
 QUOTED = '<tool_call>{"name": "ping", "arguments": {}}</tool_call>'
 
 
@@ -28,6 +47,21 @@ QUOTED = '<tool_call>{"name": "ping", "arguments": {}}</tool_call>'
         (ITEMS[0], "responses"),
         ({"type": "message", "role": "assistant", "content": BLOCKS, "stop_reason": "end_turn"}, "anthropic"),
         ([{"type": "server_tool_use", "id": "s", "name": "search", "input": {}}, *BLOCKS], "anthropic"),
+        (GEMINI, "gemini"),
+        (gemini.GenerateContentResponse.model_validate(GEMINI).model_dump(mode="json"), "gemini"),
+        (CANDIDATE, "gemini"),
+        (CANDIDATE["content"], "gemini"),
+        (CANDIDATE["content"]["parts"], "gemini"),
+        (BEDROCK, "bedrock"),
+        (BEDROCK["output"], "bedrock"),
+        (BEDROCK["output"]["message"], "bedrock"),
+        (
+            [{"toolUse": {"type": "server_tool_use", "name": "ping"}}, *BEDROCK["output"]["message"]["content"]],
+            "bedrock",
+        ),
+        (OLLAMA, "ollama"),
+        (ollama.ChatResponse(**OLLAMA).model_dump(), "ollama"),
+        (OLLAMA["message"], "ollama"),
     ],
 )
 def test_every_envelope_gives_its_call(output, format):
@@ -43,6 +77,10 @@ def test_every_envelope_gives_its_call(output, format):
         {"role": "assistant", "content": None, "refusal": QUOTED},
         {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": QUOTED}]},
         [{"type": "thinking", "thinking": "Hm.", "signature": "s"}, {"type": "text", "text": QUOTED}],
+        {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"text": QUOTED}]},
+        {"role": "assistant", "content": [{"reasoningContent": {"reasoningText": {"text": "Hm."}}}, {"text": QUOTED}]},
+        {"role": "assistant", "content": [{"citationsContent": {"content": [{"text": QUOTED}]}}]},
+        {"message": {"role": "assistant", "thinking": "Hm.", "content": QUOTED}, "done": True},
     ],
 )
 def test_the_text_of_a_message_is_not_searched(output):
@@ -55,6 +93,8 @@ def test_the_text_of_a_message_is_not_searched(output):
         {"choices": [{"message": CHAT, "finish_reason": "length"}]},
         {"message": CHAT, "finish_reason": "content_filter"},
         {"message": CHAT, "done_reason": "length"},
+        {**OLLAMA, "done": False},
+        [{"functionCall": {"name": "add", "willContinue": True}}],
         {"status": "incomplete", "output": ITEMS},
         [{**ITEMS[0], "status": "incomplete"}],
         {"role": "assistant", "content": BLOCKS, "stop_reason": "max_tokens"},
@@ -121,11 +161,40 @@ def test_a_reference_to_a_repeated_id_is_not_guessed():
         [{"type": "tool_use", "name": "add", "arguments": {"a": 1}}],
         {**CHAT, "content": BLOCKS},
         [*ITEMS, *BLOCKS],
+        {"candidates": [CANDIDATE, CANDIDATE]},
+        {"candidates": [{"name": "Ada"}]},
+        {"promptFeedback": {"blockReason": "SAFETY"}},
+        {**CANDIDATE["content"], "role": "user"},
+        {"role": "assistant", "content": {"name": "add"}},
+        {"role": "assistant", "content": [{"name": "add", "arguments": {}}]},
+        {"role": "assistant", "content": CANDIDATE["content"]["parts"]},
+        [{"functionCall": {"name": "add", "arguments": {"a": 1}}}],
     ],
 )
 def test_other_shapes_are_told_what_is_accepted(output):
     with pytest.raises(InvalidRequest, match="Send a model's raw text"):
         read(output)
+
+
+def test_calls_run_only_under_the_finish_reasons_that_mean_a_whole_reply():
+    def running(reasons, write):
+        return {reason for reason in reasons if outcome(write(reason)) == [ADD]}
+
+    chat = get_args(Choice.model_fields["finish_reason"].annotation)
+    assert running(chat, lambda it: {"message": CHAT, "finish_reason": it}) == {"stop", "tool_calls", "function_call"}
+    assert running(get_args(ResponseStatus), lambda it: {"output": ITEMS, "status": it}) == {"completed"}
+    whole = {"end_turn", "tool_use", "stop_sequence"}
+    anthropic = get_args(StopReason) + get_args(BetaStopReason)
+    assert running(anthropic, lambda it: {"content": BLOCKS, "stop_reason": it}) == whole | {"pause_turn", "compaction"}
+    bedrock = botocore.session.get_session().get_service_model("bedrock-runtime").shape_for("StopReason").enum
+    assert running(bedrock, lambda it: {**BEDROCK, "stopReason": it}) == whole
+    reasons = [reason.value for reason in gemini.FinishReason]
+    assert running(reasons, lambda it: {**CANDIDATE, "finishReason": it}) == {"STOP", "FINISH_REASON_UNSPECIFIED"}
+
+
+@pytest.mark.parametrize("reason", ["MALFORMED_FUNCTION_CALL", "SAFETY"])
+def test_a_reply_that_the_provider_emptied_is_no_answer(reason):
+    assert reason in read({"candidates": [{"finishReason": reason}]}).error.message
 
 
 def test_recorded_llama_cpp_replies():

@@ -4,7 +4,6 @@ import msgspec
 import pytest
 
 from skillyard.replies import Reply
-from tests.support.data import shared_data
 from tests.support.replies import outcome, qwen, read
 
 ADD_JSON = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
@@ -15,29 +14,6 @@ ADD, PING = ("add", {"a": 1, "b": 2}), ("ping", {})
 
 def echo(source):
     return f'{{"name": "echo", "arguments": {{"text": {source}}}}}'
-
-
-# Validation converts these values, resolves these names and refuses this boolean. Reading leaves them as written.
-LEFT_AS_WRITTEN = {
-    "qwen-integers": ("add", {"a": "12", "b": "-4"}),
-    "qwen-007-stays-string": ("search", {"query": "007", "exact": "false", "tags": '["film", "1962"]'}),
-    "python-dict": ("search", {"query": "otters", "exact": True, "limit": None}),
-}
-
-
-def test_outside_cases():
-    cases = [json.loads(line) for line in (shared_data("model-output") / "cases.jsonl").read_text().splitlines()]
-    assert cases
-    for case in cases:
-        expected = case["expect"]
-        if case["id"] in LEFT_AS_WRITTEN:
-            expected = [LEFT_AS_WRITTEN[case["id"]]]
-        elif case["id"] == "boolean-for-integer" or case["kind"].endswith(("as-strings", "optional", "prefix")):
-            written = json.loads(case["text"].removeprefix("<tool_call>").removesuffix("</tool_call>"))
-            expected = [(written["name"], written["arguments"])]
-        elif isinstance(expected, list):
-            expected = [(call["name"], call["arguments"]) for call in expected]
-        assert outcome(case["text"]) == expected, case["id"]
 
 
 @pytest.mark.parametrize(
@@ -162,6 +138,12 @@ def test_markup_in_a_qwen_value_stays(value):
         f"````markdown\n```json\n{ADD_JSON}\n```\n````",
         f"```markdown\n```json\n{ADD_JSON}\n```\n```json\n{ADD_JSON}\n```\n```",
         "Call add(a=1, b=2) yourself.",
+        "Risk: low\nAction: none\nObservation: all is well\nFinal Answer: yes",
+        "Action: search the archive first.",
+        '{"action": "search", "input": {"query": "x"}}',
+        '{"eos": "<|eos|>"}',
+        "Use functools.partial, or a <|> b in Haskell.",
+        "Claude once wrote <tool_use> blocks, and <s>this</s> is struck out.",
     ],
 )
 def test_an_answer_stays_an_answer(text):
@@ -334,10 +316,93 @@ def test_a_call_that_is_plainly_made_twice_runs_twice(text):
     [
         "<\uff5ctool▁calls▁begin\uff5c><\uff5ctool▁call▁begin\uff5c>ping<\uff5ctool▁sep\uff5c>{}",
         "<|tool_call_begin|>functions.ping:0<|tool_call_argument_begin|>{}<|tool_call_end|>",
-        "<|channel|>commentary to=functions.ping <|constrain|>json<|message|>{}<|call|>",
-        '<function_calls><invoke name="ping"></invoke></function_calls>',
+        "<|channel|>commentary to=browser.search <|constrain|>json<|message|>{}<|call|>",
+        "analysisA sum.assistantcommentary to=functions.ping json{}",
+        '<x:function_calls><x:invoke name="ping"></x:invoke></x:function_calls>',
+        '<|tools_prefix|>[{"ping": {}}]<|tools_suffix|>',
+        f"<TOOLCALL>[{PING_JSON}]</TOOLCALL>",
+        f"Checking. <longcat_tool_call>{PING_JSON}</longcat_tool_call>",
+        f"[TOOL_REQUEST]{PING_JSON}[END_TOOL_REQUEST]",
+        f"<|inner_prefix|>{PING_TAG}<|inner_suffix|>Four.",
+        f"<|call_start|>echo(text=</think>{PING_TAG}",
+        "<use_mcp_tool><tool_name>ping</tool_name></use_mcp_tool>",
+        '<tool name="ping"></tool>',
+        "add<arg_key>a</arg_key><arg_value>1</arg_value>",
+        "call:add{a:1,b:2}",
+        "functions.ping:0{}",
+        "✿FUNCTION✿: ping",
+        "Four.<|im_start|>user",
+        f"{PING_TAG}<|observation|>pong",
+        "Action: search[ferry times]",
+        "**Action:** ping **Action Input:** {}",
     ],
 )
 def test_call_markup_that_is_not_read_is_no_answer(text):
     assert outcome(text) == "refuse"
     assert outcome(f"It writes `{text}` for that.") == "none"
+    assert outcome(f"It writes:\n```text\n{text}\n```") == "none"
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Let me search for an example:",
+        "I'll search for example sentences:",
+        "I will look for an example of how to use asyncio:",
+        "Let me look up some birds, e.g. owls:",
+        "I'll call search for some facts (e.g. the opening hours):",
+        "I need data, for example the ferry times, so I will search:",
+        "Let me run the example:",
+        "I'll open the example file:",
+        "Example.com is the host, so:",
+        "For example, Oslo is large. Let me check the rest:",
+        "The README gives an example. I'll read it.",
+        "Let me see what the file looks like:",
+        "Let me work out what the sum would be:",
+    ],
+)
+def test_the_word_example_does_not_block_a_marked_call(prose):
+    assert outcome(f"{prose}\n{ADD_TAG}") == [ADD]
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "For example:",
+        "For example, to add two numbers:",
+        "It adds. For instance, with one and two:",
+        "Example:",
+        "**Example 2**",
+        "### Example usage",
+        "Here is an example:",
+        "Here's a short example of how to add:",
+        "This is just an example.",
+        "Let me show you an example:",
+        "An example would be:",
+        "An example of a call:",
+        "As an example, take this:",
+        "Use the add skill, e.g.",
+        "Use the add skill (e.g.:",
+        "See the following example:",
+        "I have written an example call:",
+        "A call to add looks like:",
+        "The call would be:",
+        "You could call it so:",
+    ],
+)
+def test_a_call_that_is_presented_as_an_example_is_refused(prose):
+    assert outcome(f"{prose}\n{ADD_TAG}") == "refuse"
+
+
+@pytest.mark.parametrize("quote", [json.dumps, repr])
+@pytest.mark.parametrize("offset", range(3))
+def test_a_long_string_is_read_exactly(quote, offset):
+    value = "x" * offset + "é😀\\\n\x00\"'" * 3000
+    assert outcome(echo(f"{quote(value)},")) == [("echo", {"text": value})]
+
+
+def test_a_marker_is_found_at_any_distance():
+    for length in range(16_360, 16_390):
+        assert outcome(f"{'.' * length}\n{ADD_TAG}") == [ADD]
+    for length in range(17_390, 17_410):
+        assert read(f"{'.' * length}</s> on").text.endswith("</s> on")

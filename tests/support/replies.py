@@ -41,6 +41,23 @@ def anthropic_blocks(calls):
     return [{"type": "tool_use", "id": f"c{n}", "name": name, "input": value} for n, (name, value) in enumerate(calls)]
 
 
+def gemini_reply(calls):
+    parts = [{"functionCall": {"name": name, "args": value}} for name, value in calls]
+    return {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}
+
+
+def bedrock_reply(calls):
+    blocks = [
+        {"toolUse": {"toolUseId": f"c{n}", "name": name, "input": value}} for n, (name, value) in enumerate(calls)
+    ]
+    return {"output": {"message": {"role": "assistant", "content": blocks}}, "stopReason": "tool_use"}
+
+
+def ollama_reply(calls):
+    entries = [{"function": call} for call in _objects(calls)]
+    return {"message": {"role": "assistant", "content": "", "tool_calls": entries}, "done": True, "done_reason": "stop"}
+
+
 def _json(value):
     return json.dumps(value, ensure_ascii=False)
 

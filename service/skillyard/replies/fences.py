@@ -2,12 +2,14 @@
 
 import re
 
-from skillyard.replies.cursor import Cursor
+from skillyard.replies.cursor import Cursor, matches
 
-_INFO = re.compile(r"[ \t]*+([\w+#.-]*+)")
+_INFO = re.compile(r"[ \t]*+([\w+#.-]{0,80}+)")
 _BODY_START = re.compile(r"[ \t]*+[\r\n{\[<]")
-_FENCE_LINE = re.compile(r"^[ \t]*+(`{3,}+|~{3,}+)[ \t]*+\w|(?<![`~])(`{3,}+|~{3,}+)[ \t\r]*+$", re.MULTILINE)
-_SPAN_ENDS = {size: re.compile(rf"\n|(?<!`)`{{{size}}}(?!`)") for size in (1, 2, 3)}
+_RUN = re.compile(r"```++|~~~++")
+_LANGUAGE = re.compile(r"[ \t]*+\w")
+_LINE_END = re.compile(r"[ \t\r]*+$", re.MULTILINE)
+_SPAN_ENDS = {size: re.compile(rf"\n|`(?<!``)`{{{size - 1}}}(?!`)") for size in (1, 2, 3)}
 
 
 def starts_line(text: str, position: int) -> bool:
@@ -30,12 +32,14 @@ def open_fence(cursor: Cursor, run: str) -> str | None:
 def skip_fence(cursor: Cursor, run: str) -> bool:
     """Move to the end of a fence, past any fences that it quotes, and say whether it was closed."""
     depth = 1
-    for line in _FENCE_LINE.finditer(cursor.text, cursor.position):
+    for found in matches(_RUN, cursor.text, cursor.position):
         cursor.step()
-        if (line[1] or line[2]).startswith(run):
-            depth += 1 if line[1] else -1
-        if depth == 0:
-            cursor.position = line.end()
+        if not found[0].startswith(run):
+            continue
+        if _LANGUAGE.match(cursor.text, found.end()) and starts_line(cursor.text, found.start()):
+            depth += 1
+        elif (line_end := _LINE_END.match(cursor.text, found.end())) and (depth := depth - 1) == 0:
+            cursor.position = line_end.end()
             return True
     cursor.position = len(cursor.text)
     return False
@@ -44,6 +48,6 @@ def skip_fence(cursor: Cursor, run: str) -> bool:
 def skip_span(cursor: Cursor, run: str) -> None:
     """Move to the end of the code span that `run` opens, if it ends on this line."""
     if run[0] == "`" and len(run) in _SPAN_ENDS:
-        end = _SPAN_ENDS[len(run)].search(cursor.text, cursor.position)
+        end = next(matches(_SPAN_ENDS[len(run)], cursor.text, cursor.position), None)
         if end and end[0] == run:
             cursor.position = end.end()

@@ -8,19 +8,17 @@ from skillyard.core.values import Json, JsonObject
 from skillyard.replies.cursor import Cursor
 from skillyard.replies.faults import Unreadable, excerpt
 from skillyard.replies.safety import MAX_DEPTH, TOO_DEEP
-from skillyard.replies.scalars import exact_float, exact_integer, unescape
+from skillyard.replies.scalars import exact_float, exact_integer, string_pieces, unescape
 
 # Arguments may have their full depth inside the wrappers of a call.
 _MAX_DEPTH = MAX_DEPTH + 8
-_STRINGS = {
-    quote: re.compile(rf"{quote}((?:[^\\{quote[0]}]++|\\.|(?!{quote}){quote[0]})*+){quote}", re.DOTALL)
-    for quote in ('"', "'", '"""', "'''")
-}
+_QUOTES = ('"', "'")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)((?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?)(?![\w.])")
 _WORD = re.compile(r"(?:true|false|null|True|False|None|NaN|nan|-?Infinity|-?inf)\b")
 _WORDS = {"true": True, "false": False, "null": None}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
-_BARE_KEY = re.compile(r"[A-Za-z_$][\w$]*+(?=\s*+:)")
+_BARE_KEY = re.compile(r"[A-Za-z_$][\w$]{0,300}+(?=\s*+:)")
+_ANY_KEY = re.compile(r"""[^\s:,{}<"'][^\n:,{}<]{0,300}+(?=:)""")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _LIKELY_JSON = re.compile(r'(?:\[\s*+)?\{\s*+"')
 
@@ -32,7 +30,7 @@ def _unique(pairs: list[tuple[str, Json]]) -> JsonObject:
     return members
 
 
-_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=exact_float, parse_int=exact_integer)
+_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=exact_float)
 
 
 class LiteralReader:
@@ -66,7 +64,7 @@ class LiteralReader:
             return [self.value() for _ in self.items("]")]
         if first == "(":
             return self._tuple()
-        if first in _STRINGS:
+        if first in _QUOTES:
             return self._string(first)
         if number := self.cursor.take(_NUMBER):
             try:
@@ -82,6 +80,8 @@ class LiteralReader:
         """From an opening bracket to `closer`, stop at each item for the caller to read it."""
         cursor = self.cursor
         if self.depth >= _MAX_DEPTH:
+            # The C decoder goes deeper, and would read the rest again from each level.
+            cursor.fast_failures_left = 0
             raise Unreadable(TOO_DEEP)
         self.depth += 1
         cursor.position += 1
@@ -124,7 +124,7 @@ class LiteralReader:
 
     def _key(self) -> str:
         first = self.cursor.peek()
-        if first in _STRINGS:
+        if first in _QUOTES:
             return self._string(first)
         # In Python a bare key is a variable.
         if not self.python and (bare := self.cursor.take(_BARE_KEY)):
@@ -155,14 +155,14 @@ class LiteralReader:
             self.python = True
         if self.python and cursor.text.startswith(quote * 3, cursor.position):
             quote *= 3
-        match = cursor.take(_STRINGS[quote])
-        if not match:
-            raise cursor.cut_off()
-        body = match[1]
-        if len(quote) == 1 and _CONTROL.search(body):
+        pieces = list(string_pieces(cursor, quote))
+        body = "".join(pieces)
+        if len(quote) == 1 and any(_CONTROL.search(piece) for piece in pieces):
             self._note("Kept a raw line break or control character inside a string.")
+        if "\\" not in body:
+            return body
         try:
-            decoded = unescape(body, python=self.python)
+            decoded = unescape(pieces, python=self.python)
         except Unreadable as flaw:
             self.refuse(flaw)
             return body
@@ -170,3 +170,34 @@ class LiteralReader:
             self._note("Kept backslashes as typed, since none began an escape.")
             return body
         return decoded
+
+
+class TokenQuotedReader(LiteralReader):
+    """Gemma's values: keys are bare, and a string stands between two of one token, with no escapes."""
+
+    def __init__(self, cursor: Cursor, quote: str) -> None:
+        super().__init__(cursor)
+        self.quote = quote
+
+    def value(self) -> Json:
+        if self.cursor.sees_text(self.quote):
+            return self._quoted()
+        if self.cursor.ends_within(self.quote):
+            raise self.cursor.cut_off()
+        return super().value()
+
+    def _key(self) -> str:
+        if self.cursor.sees_text(self.quote):
+            return self._quoted()
+        bare = self.cursor.take(_ANY_KEY)
+        return bare[0].rstrip() if bare else super()._key()
+
+    def _quoted(self) -> str:
+        cursor = self.cursor
+        cursor.step()
+        cursor.skip(self.quote)
+        start, end = cursor.position, cursor.text.find(self.quote, cursor.position)
+        if end < 0:
+            raise cursor.cut_off()
+        cursor.position = end + len(self.quote)
+        return cursor.text[start:end]

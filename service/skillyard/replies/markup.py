@@ -1,87 +1,64 @@
-"""Calls that a model's template marks as such: Hermes, Qwen, Mistral, Llama and Granite."""
+"""Read calls that a model's template marks as such, by the declarations of the families."""
 
 import re
+from collections.abc import Iterable
+from functools import cache
 
 from skillyard.core.calls import Call
-from skillyard.core.values import JsonObject
-from skillyard.replies.cursor import Cursor
+from skillyard.core.values import Json, JsonObject
+from skillyard.replies.cursor import Cursor, holds, matches
+from skillyard.replies.families import COMMON_FORMS
 from skillyard.replies.faults import Unreadable, excerpt
-from skillyard.replies.literals import LiteralReader
+from skillyard.replies.forms import Block, Form, Tags
+from skillyard.replies.literals import LiteralReader, TokenQuotedReader
 from skillyard.replies.pythonic import CALL_START, LIST_START, read_python_calls
 from skillyard.replies.shapes import Shapes, make_call
+from skillyard.replies.tokens import BLOCKS, FORMS, MARKER, SILENT
 
-_CLOSERS = {
-    "<tool_call>": "</tool_call>",
-    "<tool_calls>": "</tool_calls>",
-    "<function_call>": "</function_call>",
-    "<|tool_call_start|>": "<|tool_call_end|>",
-    "<|python_start|>": "<|python_end|>",
-}
-MARKERS = (*_CLOSERS, "<function=", "[TOOL_CALLS]", "<|python_tag|>", "<|tool_call|>")
-MARKER = re.compile("|".join(map(re.escape, MARKERS)))
-# DeepSeek's, Kimi's, gpt-oss's and Claude's. Taken for an answer, such a call would end its task with nothing done.
-UNREAD_MARKER = re.compile(
-    r"<\uff5ctool▁calls?▁begin\uff5c>|<\|tool_call_begin\|>|<\|(?:channel|start)\|>\w++ to="
-    r"|<(?:\uff5cDSML\uff5c)?invoke name="
-)
-END_TOKEN = re.compile(r"<\|(?:eom_id|eot_id|eot|end|return|im_end|end_of_text|endoftext)\|>|</s>(?=\s*+\Z)")
-
-_FUNCTION = re.compile(r"""<function=["']?([^\s<>"'{]{1,200})["']?>""")
-_PARAMETER = re.compile(r"<parameter=([^<>\n]{1,200})>(\r?\n)?")
 _UNFINISHED_TAG = re.compile(r"<[^<>\n]{0,220}\Z")
-_VALUE_END = re.compile(r"</parameter>(?=\s*+(?:<parameter=|</function>))")
-_FRAMED_VALUE_END = re.compile(rf"\n[ \t]*+{_VALUE_END.pattern}")
-_FRAMED_PARAMETER = re.compile(r"(?:^[ \t]*+|</parameter>\s*+)<parameter=|<parameter=[^<>\n]{1,200}>\r?$", re.MULTILINE)
-_MISTRAL_NAME = re.compile(r"([\w.-]++)\s*+(?:\[CALL_ID\]([\w-]*+))?(?:\[ARGS\]|(?=\{))")
 _FENCE = re.compile(r"```(?:json\b)?")
 _BRACKET = re.compile(r"[{\[]")
 
 
-def read_marked(cursor: Cursor, shapes: Shapes) -> list[Call]:
+def read_marked(cursor: Cursor, marker: str, shapes: Shapes) -> list[Call]:
     """Read from a marker to the end of the calls that it announces."""
-    marker = next(marker for marker in MARKERS if cursor.text.startswith(marker, cursor.position))
-    if marker == "<function=":
-        return [_function(cursor)]
+    if form := _form_at(cursor, (form for form in FORMS if form.opener == marker)):
+        return [read_form(cursor, form)]
     cursor.skip(marker)
-    closer = _CLOSERS.get(marker)
-    if closer is None:
-        return _body(cursor, shapes)
-    calls: list[Call] = []
+    if marker not in BLOCKS:
+        raise _unexpected(cursor, f"a skill's name after {marker}")
+    block = BLOCKS[marker]
+    if not block.closer or block.closing == "optional":
+        calls = _body(cursor, block, shapes)
+        _close(cursor, block, calls[-1])
+        return calls
+    calls = []
     while True:
         cursor.take(_FENCE)
-        calls += _body(cursor, shapes)
+        calls += _body(cursor, block, shapes)
         cursor.take(_FENCE)
-        more = cursor.skip(",") or cursor.skip(";") or cursor.sees(_FUNCTION) or cursor.sees(CALL_START)
-        if not (more or cursor.sees(_BRACKET)):
-            _close(cursor, closer, calls[-1])
+        more = cursor.skip(",") or cursor.skip(";") or _form_at(cursor, (*block.forms, *COMMON_FORMS))
+        if not (more or cursor.sees(CALL_START) or (cursor.sees(_BRACKET) and not cursor.sees(SILENT))):
+            _close(cursor, block, calls[-1])
             return calls
 
 
-def _close(cursor: Cursor, closer: str, call: Call) -> None:
-    """A stop sequence often takes the closing tag away. The call before it has an end of its own."""
-    if cursor.skip(closer):
-        return
-    if cursor.peek() and not (cursor.sees(MARKER) or cursor.sees(END_TOKEN)):
-        raise cursor.unexpected(closer, closer, *MARKERS)
-    call.repairs.append(f"Accepted a complete call with no {closer}.")
-
-
-def _body(cursor: Cursor, shapes: Shapes) -> list[Call]:
-    cursor.step()
-    if cursor.sees(_FUNCTION):
-        return [_function(cursor)]
-    reader = LiteralReader(cursor)
-    if cursor.sees(LIST_START) or cursor.sees(CALL_START):
-        calls = read_python_calls(reader)
-    elif named := cursor.take(_MISTRAL_NAME):
-        if cursor.peek() not in ("{", '"'):
-            raise cursor.unexpected("a JSON object of arguments")
-        calls = [make_call(named[1], reader.read(), named[2])]
-    elif cursor.sees(_BRACKET):
-        calls = shapes.calls_in(reader.read())
+def read_form(cursor: Cursor, form: Form) -> Call:
+    head = cursor.take(form.start)
+    if not head:
+        raise _unexpected(cursor, "a call")
+    if isinstance(form.arguments, Tags):
+        reader = LiteralReader(cursor)
+        arguments: Json = _tagged(reader, form.arguments, form.closer)
+    elif form.arguments.quote:
+        reader = TokenQuotedReader(cursor, form.arguments.quote)
+        arguments = reader.value()
     else:
-        raise cursor.cut_off() if cursor.sees(_UNFINISHED_TAG) else cursor.unexpected("a call")
-    return with_repairs(calls, reader)
+        reader = LiteralReader(cursor)
+        arguments = None if form.closer and cursor.sees_text(form.closer) else _object(reader)
+    call = make_call(head["name"], arguments, head.groupdict().get("id"))
+    _close(cursor, form, call)
+    return with_repairs([call], reader)[0]
 
 
 def with_repairs(calls: list[Call], reader: LiteralReader) -> list[Call]:
@@ -92,34 +69,81 @@ def with_repairs(calls: list[Call], reader: LiteralReader) -> list[Call]:
     return calls
 
 
-def _function(cursor: Cursor) -> Call:
-    tag = cursor.take(_FUNCTION)
-    if not tag:
-        raise cursor.cut_off() if cursor.sees(_UNFINISHED_TAG) else cursor.unexpected("<function=NAME>")
+def _form_at(cursor: Cursor, forms: Iterable[Form]) -> Form | None:
+    return next((form for form in forms if cursor.sees(form.start)), None)
+
+
+def _unexpected(cursor: Cursor, wanted: str) -> Unreadable:
+    return cursor.cut_off() if cursor.sees(_UNFINISHED_TAG) else cursor.unexpected(wanted)
+
+
+def _close(cursor: Cursor, opened: Block | Form, call: Call) -> None:
+    if not opened.closer or cursor.skip(opened.closer) or opened.closing == "optional":
+        return
+    if opened.closing == "required" or (cursor.peek() and not (cursor.sees(MARKER) or cursor.sees(SILENT))):
+        raise _unexpected(cursor, opened.closer)
+    call.repairs.append(f"Accepted a complete call with no {opened.closer}.")
+
+
+def _body(cursor: Cursor, block: Block, shapes: Shapes) -> list[Call]:
+    cursor.step()
+    if form := _form_at(cursor, (*block.forms, *COMMON_FORMS)):
+        return [read_form(cursor, form)]
     reader = LiteralReader(cursor)
-    if cursor.peek() == "{":
-        call = make_call(tag[1], reader.read())
-        _close(cursor, "</function>", call)
-    else:
-        call = make_call(tag[1], _parameters(reader))
-    return with_repairs([call], reader)[0]
+    if cursor.sees(LIST_START) or cursor.sees(CALL_START):
+        return with_repairs(read_python_calls(reader), reader)
+    if cursor.sees(_BRACKET):
+        return with_repairs(shapes.calls_in(reader.read()), reader)
+    raise _unexpected(cursor, "a call")
 
 
-def _parameters(reader: LiteralReader) -> JsonObject:
-    """Qwen's values have no escapes. One that starts on a line of its own ends only at a tag that starts a line."""
+def _object(reader: LiteralReader) -> Json:
+    cursor = reader.cursor
+    fenced = cursor.take(_FENCE)
+    if cursor.peek() not in ("{", '"'):
+        raise cursor.unexpected("a JSON object of arguments", "```json")
+    value = reader.read()
+    if fenced and not cursor.skip("```"):
+        raise cursor.unexpected("```", "```")
+    return value
+
+
+def _tagged(reader: LiteralReader, tags: Tags, call_closer: str) -> JsonObject:
     cursor = reader.cursor
     arguments: JsonObject = {}
-    while tag := cursor.take(_PARAMETER):
+    while tag := cursor.take(tags.start):
         cursor.step()
-        name, newline = tag[1].strip(), tag[2]
-        end = (_FRAMED_VALUE_END if newline else _VALUE_END).search(cursor.text, tag.end() - bool(newline))
-        if not end:
-            raise cursor.cut_off()
-        value = cursor.text[tag.end() : end.start()]
-        cursor.position = end.end()
-        if _FRAMED_PARAMETER.search(value) if newline else "<parameter=" in value:
-            reader.refuse(Unreadable(f"it is unclear where the parameter {excerpt(name)} ends"))
-        reader.put(arguments, name, value.removesuffix("\r") if newline == "\r\n" else value)
-    if not cursor.skip("</function>"):
-        raise cursor.cut_off() if cursor.sees(_UNFINISHED_TAG) else cursor.unexpected("<parameter=NAME> or </function>")
+        key, flags = tag["key"].strip(), tag.groupdict()
+        if flags.get("json"):
+            value = reader.read()
+            if not cursor.skip(tags.closer):
+                raise _unexpected(cursor, tags.closer)
+        else:
+            value, is_clear = _plain_text(cursor, tags, call_closer, flags.get("newline") or "")
+            if not is_clear:
+                reader.refuse(Unreadable(f"it is unclear where the parameter {excerpt(key)} ends"))
+        reader.put(arguments, key, value)
     return arguments
+
+
+def _plain_text(cursor: Cursor, tags: Tags, call_closer: str, newline: str) -> tuple[str, bool]:
+    """A value, and whether it is free of what would begin another argument."""
+    ending, beginning = _limits(tags, call_closer, bool(newline))
+    end = next(matches(ending, cursor.text, cursor.position - bool(newline)), None)
+    if not end:
+        raise cursor.cut_off()
+    value = cursor.text[cursor.position : end.start()]
+    cursor.position = end.end()
+    is_clear = tags.opener not in value or not holds(beginning, value)
+    return value.removesuffix("\r") if newline == "\r\n" else value, is_clear
+
+
+@cache
+def _limits(tags: Tags, call_closer: str, framed: bool) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """A closing tag ends a value only before another tag, and ends one with lines of its own only on a new line."""
+    opener, closer = re.escape(tags.opener), re.escape(tags.closer)
+    ending = rf"{closer}(?=\s*+(?:{opener}|{re.escape(call_closer)}))"
+    if not framed:
+        return re.compile(ending), tags.start
+    beginning = rf"(?:^[ \t]*+|{closer}\s*+){opener}|{opener}[^<>\n]{{1,200}}>\r?$"
+    return re.compile(rf"\n[ \t]*+{ending}"), re.compile(beginning, re.MULTILINE)

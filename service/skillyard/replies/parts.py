@@ -13,12 +13,37 @@ from skillyard.replies.faults import Unreadable
 _SEPARATORS = " \t\r\n,;"
 _NEAR = 200
 _OPEN_ENDED = tuple(",\"'“‘«(=>`-")
-_EXAMPLE_CUE = re.compile(
+_REST_OF_SENTENCE = r"[^.!?\n]*\Z"
+_NOT_MEANT = (
+    r"(?:\b(?:you|one) (?:could|can|would|might) (?:call|send|write|use|run)\b|\bwould (?:look|send|call|write)\b"
+    rf"|\b(?:format|syntax) is\b|\b(?:not|never|don't|won't) (?:run|call|send|execute)\b){_REST_OF_SENTENCE}"
+    r"|(?:<!--|<(?:example|code|pre|tool_response|tool_result)>)\Z"
+)
+# Without call markup, any word of an example in the sentence before a call is enough.
+_MENTIONS_EXAMPLE = re.compile(
     r"(?:\bfor (?:example|instance)\b|\be\.g\.|\bexample(?: \w+)?(?=\W*:)|\ban example\b(?!\.\w)|\blooks? like\b"
-    r"|\b(?:you|one) (?:could|can|would|might) (?:call|send|write|use|run)\b|\bwould (?:be|look|send|call|write)\b"
-    r"|\b(?:format|syntax) is\b|\b(?:not|never|don't|won't) (?:run|call|send|execute)\b)[^.!?\n]*\Z"
-    r"|(?:<!--|<(?:example|code|pre|tool_response|tool_result)>)\Z",
+    rf"|\bwould be\b){_REST_OF_SENTENCE}",
     re.IGNORECASE,
+)
+_FOR_EXAMPLE = r"(?:for (?:example|instance)\b|e\.g\.|(?:as|by way of) an? (?:\w+ )?(?:example|illustration)\b)"
+_EXAMPLE = r"examples?(?=\W*\Z|[,:]| (?:of|for|to|that|with|in|only|[a-z]+ing|(?:tool |function )?calls?|usage)\b)"
+_CALL = r"(?:calls?|invocation)"
+_PRESENTS_EXAMPLE = re.compile(
+    # "For example, to add:", "An example would be:", "Example 2:"
+    rf"(?:^|[.!?:]\s)\W*+(?:(?:so|and|just),? )?(?:{_FOR_EXAMPLE}|(?:(?:an?|one|another) (?:\w+ )?)?{_EXAMPLE}"
+    r"|(?:an?|one|another) (?:\w+ )?example (?:is|would|could|might|follows)\b|examples?(?: \w+)?(?=\W*\Z))"
+    rf"{_REST_OF_SENTENCE}"
+    # "Here is a short example of it:", "Let me show you an example."
+    r"|\b(?:(?:here|this|that|below|following|it)(?:['\u2019]s| is| are)|show|give|provide|consider)"
+    rf"(?: \w+,?){{0,3}} {_EXAMPLE}[^.!?\n]*\.?\Z"
+    # "A call to add looks like this:", "The call is, for example:"
+    rf"|(?:\blooks? like (?:this|so|the following)\b|\bexample of (?:\w+ ){{0,3}}{_CALL}\b"
+    rf"|\b{_CALL}(?: (?:to|of) \S+)?(?: \w+)? (?:looks? like|would be|is,? {_FOR_EXAMPLE})){_REST_OF_SENTENCE}"
+    # "Use the add skill, e.g.:"
+    rf"|\b(?:{_FOR_EXAMPLE}|(?:this|following) example|(?:example|sample) (?:tool |function )?(?:{_CALL}|usage|syntax)"
+    r"|(?<!what )it (?:would be|looks like))(?: like (?:this|so))?\W*\Z"
+    rf"|{_NOT_MEANT}",
+    re.IGNORECASE | re.MULTILINE,
 )
 _SECOND_THOUGHT = re.compile(
     r"(?:^|[.!?]\s)\W*+(?:(?:(?:no|but|oh|hmm),? )?(?:wait|actually)[,.!:—]"
@@ -30,9 +55,12 @@ _SECOND_THOUGHT = re.compile(
 
 
 class Part(Struct):
-    """`marked` calls have call markup, `fenced` ones a code fence. A `doubt` counts only if the reply has calls."""
+    """`marked` calls have call markup, `fenced` ones a code fence. A `doubt` counts only if the reply has calls.
 
-    kind: Literal["prose", "data", "calls", "fault", "doubt"]
+    A `thought` is prose that is left out of the reply's text.
+    """
+
+    kind: Literal["prose", "thought", "data", "calls", "fault", "doubt"]
     text: str = ""
     calls: list[Call] = []
     marked: bool = False
@@ -41,7 +69,8 @@ class Part(Struct):
 
 
 def prose_of(parts: list[Part]) -> str:
-    runs = ["".join(part.text for part in run) for _, run in groupby(parts, lambda part: part.kind == "calls")]
+    spoken = (part for part in parts if part.kind != "thought")
+    runs = ["".join(part.text for part in run) for _, run in groupby(spoken, lambda part: part.kind == "calls")]
     return "\n".join(run.strip() for run in runs if run.strip(_SEPARATORS) or len(runs) == 1)
 
 
@@ -71,7 +100,7 @@ def judge(parts: list[Part]) -> Unreadable | None:
             return Unreadable("a call stands inside a sentence or an example, so it may be only quoted")
         if run[0].calls and _SECOND_THOUGHT.search(after[:_NEAR]):
             return Unreadable("the words after a call seem to take it back")
-    if _restates(solid):
+    if sum(bool(part.calls) for part in solid) > 1 and _restates(solid):
         return Unreadable("the same call is written twice, so it is unclear how often it should run")
     return None
 
@@ -92,7 +121,7 @@ def _restates(parts: list[Part]) -> bool:
 
 def _is_quoted(before: str, after: str, first: Part) -> bool:
     lead_in = before.rstrip()[-_NEAR:]
-    if _EXAMPLE_CUE.search(lead_in):
+    if lead_in and (_PRESENTS_EXAMPLE.search(lead_in) or (not first.marked and _MENTIONS_EXAMPLE.search(lead_in))):
         return True
     same_line = before.rpartition("\n")[2].rstrip()
     # A template's marker is one token, and may follow the last word with nothing between.

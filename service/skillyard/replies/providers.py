@@ -1,26 +1,31 @@
 """Take a provider's message apart: its calls, its text, and what must be sent back to it."""
 
-import re
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from skillyard.core.errors import InvalidRequest
 from skillyard.core.values import Json, JsonObject
 from skillyard.replies.endings import is_broken, why_cut_off, why_withheld
+from skillyard.replies.faults import CutOff, excerpt
 from skillyard.replies.safety import storable
 
 _UNFINISHED = ("incomplete", "in_progress", "queued", "failed", "cancelled")
 _ITEMS = ("message", "reasoning", "function_call")
 _BLOCKS = ("text", "thinking", "redacted_thinking")
-_LEADING_REASONING = re.compile(r"\A\s*+<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_GEMINI_CALL = ("functionCall", "function_call")
+_GEMINI_PARTS = {*_GEMINI_CALL, "thought", "thoughtSignature", "thought_signature"}
+_BEDROCK_BLOCKS = {"toolUse", "reasoningContent", "citationsContent"}
+_REASONS = ("finish_reason", "stop_reason", "done_reason", "finishReason", "stopReason")
+
+Format: TypeAlias = Literal["text", "openai", "responses", "anthropic", "gemini", "bedrock", "ollama"]
 
 
 class ProviderMessage(NamedTuple):
     """`kept` is the message, or its list of items or blocks, less the calls' ids, names and arguments."""
 
-    format: Literal["openai", "responses", "anthropic"]
+    format: Format
     text: str
     calls: list[tuple[Json, Json, Json]]
-    cut_off: bool
+    cut_off: CutOff | None
     kept: Json
 
 
@@ -30,10 +35,19 @@ def take_apart(output: Json) -> ProviderMessage:
     if not isinstance(output, dict):
         raise _refusal("it is neither text, an object nor a list")
     if "choices" in output:
-        choices = output["choices"]
-        if not isinstance(choices, list) or len(choices) != 1 or not isinstance(choices[0], dict):
-            raise _refusal("`choices` does not hold exactly one choice")
-        return _chat(choices[0].get("message"), choices[0])
+        choice = _only(output, "choices")
+        return _chat(choice.get("message"), choice)
+    if "candidates" in output or "promptFeedback" in output:
+        candidate = _only(output, "candidates")
+        return _gemini(candidate.get("content") or {}, candidate)
+    if isinstance(output.get("content"), dict) or "finishReason" in output:
+        return _gemini(output.get("content") or {}, output)
+    if "parts" in output:
+        return _gemini(output, {})
+    if isinstance(output.get("output"), dict):
+        return _bedrock(output["output"].get("message"), output)
+    if isinstance(output.get("message"), dict) and _is_untyped(output["message"].get("content")):
+        return _bedrock(output["message"], output)
     if isinstance(output.get("message"), dict):
         return _chat(output["message"], output)
     if isinstance(output.get("output"), list):
@@ -43,6 +57,8 @@ def take_apart(output: Json) -> ProviderMessage:
     if "type" in output and output["type"] != "message":
         return _from_list([output])
     _require_assistant(output)
+    if _is_untyped(output.get("content")):
+        return _bedrock(output, output)
     if isinstance(content := output.get("content"), list):
         kinds = {part["type"] for part in _typed(content)}
         if output.get("type") == "message" and ("status" in output or kinds & {"output_text", "refusal"}):
@@ -55,8 +71,21 @@ def take_apart(output: Json) -> ProviderMessage:
 def _refusal(reason: str) -> InvalidRequest:
     return InvalidRequest(
         f"model_output cannot be read: {reason}. Send a model's raw text; an OpenAI chat message, choice or "
-        "completion; a Responses response, output list or item; or an Anthropic message or content list."
+        "completion; a Responses response, output list or item; an Anthropic message or content list; a Gemini "
+        "response, candidate or content; a Bedrock Converse response or message; or an Ollama response or message."
     )
+
+
+def _only(output: JsonObject, key: str) -> JsonObject:
+    found = output.get(key)
+    if not isinstance(found, list) or len(found) != 1 or not isinstance(found[0], dict):
+        raise _refusal(f"`{key}` does not hold exactly one {key.removesuffix('s')}")
+    return found[0]
+
+
+def _is_untyped(parts: Json) -> bool:
+    """Gemini and Bedrock tell a part's kind by its key."""
+    return bool(parts) and isinstance(parts, list) and all(isinstance(it, dict) and "type" not in it for it in parts)
 
 
 def _require_assistant(message: Json) -> None:
@@ -73,6 +102,11 @@ def _typed(parts: list[Json]) -> list[JsonObject]:
 
 
 def _from_list(parts: list[Json]) -> ProviderMessage:
+    if _is_untyped(parts):
+        keys = {key for part in parts for key in part}
+        if bool(keys & _GEMINI_PARTS) == bool(keys & _BEDROCK_BLOCKS):
+            raise _refusal("its items are not those of one known provider")
+        return _gemini({"parts": parts}, {}) if keys & _GEMINI_PARTS else _bedrock({"content": parts}, {})
     kinds = {part["type"] for part in _typed(parts)}
     has_items = any(kind in _ITEMS or kind.endswith("_call") for kind in kinds)
     has_blocks = any(kind in _BLOCKS or kind.endswith(("tool_use", "_tool_result")) for kind in kinds)
@@ -81,9 +115,14 @@ def _from_list(parts: list[Json]) -> ProviderMessage:
     return _responses(parts, False) if has_items else _anthropic(parts, {})
 
 
-def _stopped_early(envelope: JsonObject, has_calls: bool) -> bool:
-    reasons = (envelope.get(key) for key in ("finish_reason", "stop_reason", "done_reason"))
-    return any(why_cut_off(reason) or is_broken(reason) or (has_calls and why_withheld(reason)) for reason in reasons)
+def _stopped_early(envelope: JsonObject, *, is_answer: bool) -> CutOff | None:
+    """The text of a refusal is an answer. Calls beside it, or nothing at all, are not."""
+    for reason in map(envelope.get, _REASONS):
+        if why_cut_off(reason):
+            return CutOff()
+        if is_broken(reason) or (why_withheld(reason) and not is_answer):
+            return CutOff(f"the provider ended the reply for the reason {excerpt(str(reason))}")
+    return CutOff() if envelope.get("done") is False else None
 
 
 def _without(part: JsonObject, *keys: str) -> JsonObject:
@@ -130,9 +169,25 @@ def _chat(message: Json, envelope: JsonObject) -> ProviderMessage:
         if "tool_calls" in kept:
             kept["tool_calls"].append(_without(entry, "id", "function", "index"))
     kept = storable(kept)
-    text = _LEADING_REASONING.sub("", _text_of(kept.get("content")) or _text_of(kept.get("refusal")))
-    cut_off = _stopped_early(envelope, bool(calls)) or envelope.get("done") is False
-    return ProviderMessage("openai", text, calls, cut_off, kept)
+    text = _text_of(kept.get("content")) or _text_of(kept.get("refusal"))
+    if text.lstrip().startswith("<think>"):
+        text = text.partition("</think>")[2].lstrip()
+    cut_off = _stopped_early(envelope, is_answer=bool(text) and not calls)
+    if not _is_ollama(message, envelope):
+        return ProviderMessage("openai", text, calls, cut_off, kept)
+    for entry, (given_id, _, _) in zip(kept.get("tool_calls", ()), calls, strict=False):
+        entry |= {"id": ""} if given_id else {}
+    return ProviderMessage("ollama", text, calls, cut_off, kept)
+
+
+def _is_ollama(message: JsonObject, envelope: JsonObject) -> bool:
+    """Its calls have no `type`, and their arguments are objects."""
+    entries = message.get("tool_calls")
+    if not entries:
+        return "done" in envelope and not message.get("function_call")
+    are_objects = all(isinstance(entry["function"].get("arguments"), dict | None) for entry in entries)
+    is_bare = all("type" not in entry and entry["function"].get("arguments") is not None for entry in entries)
+    return are_objects and (is_bare or "done" in envelope)
 
 
 def _responses(items: list[JsonObject], cut_off: bool) -> ProviderMessage:
@@ -149,7 +204,7 @@ def _responses(items: list[JsonObject], cut_off: bool) -> ProviderMessage:
             kept.append(_without(item) if item["type"] in _ITEMS else item)
     kept = storable(kept)
     text = "\n\n".join(_text_of(item.get("content")) for item in kept if item["type"] == "message")
-    return ProviderMessage("responses", text, calls, cut_off, kept)
+    return ProviderMessage("responses", text, calls, CutOff() if cut_off else None, kept)
 
 
 def _anthropic(blocks: list[JsonObject], envelope: JsonObject) -> ProviderMessage:
@@ -162,4 +217,62 @@ def _anthropic(blocks: list[JsonObject], envelope: JsonObject) -> ProviderMessag
         elif block["type"] != "text" or block.get("text"):
             kept.append(_without(block))
     kept = storable(kept)
-    return ProviderMessage("anthropic", _text_of(kept), calls, _stopped_early(envelope, bool(calls)), kept)
+    return _message("anthropic", _text_of(kept), calls, envelope, kept)
+
+
+def _gemini(content: Json, envelope: JsonObject) -> ProviderMessage:
+    """Its REST API names fields in camel case, and its Python SDK in snake case. Each reads both."""
+    if not isinstance(content, dict) or content.get("role") not in ("model", None):
+        raise _refusal("the content's role is not `model`")
+    parts = content.get("parts") or []
+    if not (_is_untyped(parts) if parts else any(map(envelope.get, _REASONS))):
+        raise _refusal("`parts` is not a list of Gemini's parts")
+    calls, kept, unfinished = [], [], False
+    for part in parts:
+        call = next((part[key] for key in _GEMINI_CALL if part.get(key) is not None), None)
+        if call is None:
+            if (rest := _without(part)) not in ({}, {"text": ""}):
+                kept.append(rest)
+            continue
+        if not isinstance(call, dict):
+            raise _refusal("a `functionCall` is not an object")
+        unfinished = unfinished or any(map(call.get, ("willContinue", "will_continue", "partialArgs", "partial_args")))
+        arguments = _arguments(call, "args")
+        calls.append((call.get("id"), call.get("name"), {} if arguments is None else arguments))
+        kept.append({**_without(part, *_GEMINI_CALL), "functionCall": {"id": ""} if call.get("id") else {}})
+    kept = storable(kept)
+    message = _message("gemini", _untyped_text([it for it in kept if not it.get("thought")]), calls, envelope, kept)
+    return message._replace(cut_off=CutOff()) if unfinished else message
+
+
+def _bedrock(message: Json, envelope: JsonObject) -> ProviderMessage:
+    _require_assistant(message)
+    blocks = message.get("content") or []
+    if blocks and not (_is_untyped(blocks) and all(len(_without(block)) == 1 for block in blocks)):
+        raise _refusal("`content` is not a list of Bedrock's blocks")
+    calls = []
+    kept: list[JsonObject] = []
+    for block in blocks:
+        call = block.get("toolUse")
+        if any(block.get(key) for key in _GEMINI_CALL) or not isinstance(call, dict | None):
+            raise _refusal("a call in `content` is not a `toolUse` object")
+        if call is not None and call.get("type") != "server_tool_use":
+            calls.append((call.get("toolUseId"), call.get("name"), _arguments(call, "input")))
+            kept.append({"toolUse": {}})
+        # The API writes blank text blocks but refuses to read them.
+        elif block.get("text") is None or str(block["text"]).strip():
+            kept.append(_without(block))
+    kept = storable(kept)
+    cited = [block["citationsContent"] if isinstance(block.get("citationsContent"), dict) else block for block in kept]
+    texts = [part for block in cited for part in (block["content"] if _is_untyped(block.get("content")) else [block])]
+    return _message("bedrock", _untyped_text(texts), calls, envelope, kept)
+
+
+def _untyped_text(parts: list[JsonObject]) -> str:
+    return "".join(part["text"] for part in parts if isinstance(part.get("text"), str))
+
+
+def _message(
+    format: Format, text: str, calls: list[tuple[Json, Json, Json]], envelope: JsonObject, kept: Json
+) -> ProviderMessage:
+    return ProviderMessage(format, text, calls, _stopped_early(envelope, is_answer=bool(text) and not calls), kept)

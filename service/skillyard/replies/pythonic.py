@@ -10,7 +10,7 @@ from skillyard.replies.shapes import make_call
 
 CALL_START = re.compile(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,137})(?=\()")
 LIST_START = re.compile(rf"\[\s*+{CALL_START.pattern}")
-_KEYWORD = re.compile(r"([\w$.-]++)\s*+=(?!=)")
+_KEYWORD = re.compile(r"([\w$.-]{1,300}+)\s*+=(?!=)")
 
 
 def read_python_calls(reader: LiteralReader) -> list[Call]:

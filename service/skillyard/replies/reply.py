@@ -1,7 +1,6 @@
 """A model's output, once read."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from msgspec import Struct
 
@@ -11,7 +10,7 @@ from skillyard.core.values import Json
 from skillyard.replies.faults import unreadable_reply
 from skillyard.replies.ids import settle_ids
 from skillyard.replies.parts import judge, prose_of
-from skillyard.replies.providers import take_apart
+from skillyard.replies.providers import Format, take_apart
 from skillyard.replies.safety import storable_text
 from skillyard.replies.scanner import Scanner
 from skillyard.replies.structured import structured_calls
@@ -20,7 +19,7 @@ from skillyard.replies.structured import structured_calls
 class Reply(Struct):
     """With an `error` nothing may run. `original` is what `history_messages` needs of the output."""
 
-    format: Literal["text", "openai", "responses", "anthropic"]
+    format: Format
     text: str = ""
     calls: list[Call] = []
     error: Error | None = None
@@ -34,7 +33,7 @@ def read_reply(model_output: Json, is_skill: Callable[[str], bool]) -> Reply:
     """
     if not isinstance(model_output, str):
         message = take_apart(model_output)
-        calls, error = structured_calls(message.calls, message.cut_off)
+        calls, error = structured_calls(message.calls, bool(message.cut_off), message.cut_off)
         return Reply(message.format, message.text, calls, error, message.kept)
     parts = Scanner(model_output.removeprefix("\ufeff"), is_skill).scan()
     text = storable_text(prose_of(parts))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from base64 import b64encode
 
 from skillyard.core.errors import InvalidRequest
 from skillyard.core.values import Json
@@ -16,7 +17,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def require_json(value: Json, depth: int = 1) -> None:
     if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
+        if not _is_unicode(value):
             raise Unreadable("a string holds half of a surrogate pair")
     elif isinstance(value, dict | list):
         if depth > MAX_DEPTH:
@@ -26,7 +27,9 @@ def require_json(value: Json, depth: int = 1) -> None:
                 raise Unreadable("a key is not a string")
             value = [*value, *value.values()]
         for item in value:
-            require_json(item, depth + 1)
+            # The commonest values are passed here, which saves most of the time that a long list takes.
+            if not ((type(item) is int and abs(item) < _TOO_LARGE) or (type(item) is str and item.isascii())):
+                require_json(item, depth + 1)
     elif isinstance(value, int):
         if abs(value) >= _TOO_LARGE:
             raise Unreadable(f"a number has more than {MAX_DIGITS} digits")
@@ -37,8 +40,15 @@ def require_json(value: Json, depth: int = 1) -> None:
         raise Unreadable(f"a value of type {type(value).__name__} is not JSON")
 
 
+def _is_unicode(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
 def storable_text(text: str) -> str:
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return text if _is_unicode(text) else _SURROGATE.sub("\ufffd", text)
 
 
 def storable(value: Json, depth: int = 1) -> Json:
@@ -47,6 +57,9 @@ def storable(value: Json, depth: int = 1) -> Json:
         raise InvalidRequest(f"In model_output, {TOO_DEEP}.")
     if isinstance(value, str):
         return storable_text(value)
+    # An SDK gives a signature as bytes, where its API has base64.
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
     if isinstance(value, dict):
         return {storable_text(str(key)): storable(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):

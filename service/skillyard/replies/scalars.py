@@ -1,38 +1,63 @@
 """What the text of a string or a number means, when it can mean only one thing."""
 
+import json
 import math
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 
+from skillyard.replies.cursor import Cursor, pause
 from skillyard.replies.faults import Unreadable, excerpt
 from skillyard.replies.safety import MAX_DIGITS
 
-_JSON_ESCAPE = re.compile(r'\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|.)', re.DOTALL)
-_PYTHON_ESCAPE = re.compile(
-    r"""\\(?:(['"\\bfnrt]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|.)""", re.DOTALL
-)
+_HEX = "[0-9a-fA-F]"
+_JSON_ESCAPE = rf'["\\/bfnrt]|u{_HEX}{{4}}'
+_PYTHON_ESCAPE = rf"""['"\\bfnrt]|x{_HEX}{{2}}|u{_HEX}{{4}}|U00(?:0{_HEX}|10){_HEX}{{4}}"""
 # Python gives these a meaning, but a model that writes 'C:\apps\2024' does not intend it.
-_RARE_PYTHON_ESCAPE = re.compile(r"\\(?:[av0-7\n]|N\{)")
-_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+_RARE_PYTHON_ESCAPE = r"[av0-7\n]|N\{"
+_ESCAPED = {
+    python: re.compile(rf"(?:[^\\]++|\\(?:{escape}))*+")
+    for python, escape in ((False, _JSON_ESCAPE), (True, _PYTHON_ESCAPE))
+}
+_AS_TYPED = {
+    python: re.compile(rf"(?:[^\\]++|\\(?!{escape}))*+")
+    for python, escape in ((False, _JSON_ESCAPE), (True, f"{_PYTHON_ESCAPE}|{_RARE_PYTHON_ESCAPE}"))
+}
+_UNIT = rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u{_HEX}{{4}}|{_PYTHON_ESCAPE}|N\{{|.)"
+_PIECES = {
+    quote: re.compile(rf"(?:[^\\{quote[0]}]{{1,64}}+|{_UNIT}|(?!{quote}){quote[0]}){{1,2048}}+", re.DOTALL)
+    for quote in ('"', "'", '"""', "'''")
+}
+_LENIENT = json.JSONDecoder(strict=False)
 
 
-def unescape(body: str, *, python: bool) -> str | None:
+def string_pieces(cursor: Cursor, quote: str) -> Iterator[str]:
+    """Move past a string. Its text comes in pieces that are quick to work on, and that split no escape."""
+    cursor.position += len(quote)
+    while piece := _PIECES[quote].match(cursor.text, cursor.position):
+        cursor.position = piece.end()
+        yield piece[0]
+        if len(piece[0]) >= 2048:
+            pause()
+    if not cursor.text.startswith(quote, cursor.position):
+        raise cursor.cut_off()
+    cursor.position += len(quote)
+
+
+def unescape(pieces: list[str], *, python: bool) -> str | None:
     """The string between the quotes, or None if none of its backslashes begins an escape."""
-    if "\\" not in body:
-        return body
-    pattern = _PYTHON_ESCAPE if python else _JSON_ESCAPE
-    escapes = set(pattern.findall(body))
-    if "" not in escapes:
-        decoded = pattern.sub(_character, body)
-        return decoded.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
-    if len(escapes) > 1 or (python and _RARE_PYTHON_ESCAPE.search(body)):
-        raise Unreadable(f"the string {excerpt(body)} mixes escapes with bare backslashes (write a backslash as \\\\)")
-    return None
+    if all(_ESCAPED[python].fullmatch(piece) for piece in pieces):
+        return "".join(_decode(piece, python) if "\\" in piece else piece for piece in pieces)
+    if all(_AS_TYPED[python].fullmatch(piece) for piece in pieces):
+        return None
+    raise Unreadable(f"the string {excerpt(pieces[0])} mixes escapes with bare backslashes (write a backslash as \\\\)")
 
 
-def _character(match: re.Match[str]) -> str:
-    escape = match[1]
-    return chr(int(escape[1:], 16)) if len(escape) > 1 else _CONTROLS.get(escape, escape)
+def _decode(piece: str, python: bool) -> str:
+    if not python:
+        return str(_LENIENT.decode(f'"{piece}"'))
+    decoded = piece.encode("latin-1", "backslashreplace").decode("unicode_escape")
+    return decoded.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
 
 
 def exact_integer(text: str) -> int:

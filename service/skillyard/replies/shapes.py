@@ -9,23 +9,25 @@ from skillyard.core.errors import InvalidRequest
 from skillyard.core.skills import NAME
 from skillyard.core.values import Json, JsonObject
 from skillyard.replies.arguments import read_arguments
-from skillyard.replies.faults import CutOff, Unreadable, excerpt
+from skillyard.replies.cursor import holds, matches
+from skillyard.replies.faults import Unreadable, excerpt
 from skillyard.replies.providers import take_apart
 from skillyard.replies.safety import storable_text
 
 _NAME_KEYS = ("name", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
-_WRAPPER_KEYS = ("function", "function_call", "tool_call", "command")
-_REMARKS = {"id", "call_id", "type", "index", "after", "thought", "thoughts", "reasoning"}
+_WRAPPER_KEYS = ("function", "function_call", "tool_call", "command", "functionCall", "toolUse")
+_REMARKS = {"id", "call_id", "tool_call_id", "toolUseId", "type", "index", "after", "thought", "thoughts", "reasoning"}
+_MESSAGE_KEYS = {"tool_calls", "choices", "role", "candidates", "stopReason", "done_reason"}
 _CALL_TYPES = ("function", "function_call", "tool_call", "tool_use")
 
 _NAMED = re.compile(rf"""["'“](?:{"|".join(_NAME_KEYS)})["'”]\s*+:\s*+["'“]({NAME.pattern})""")
-_CALL_KEY = re.compile(r"""["'](?:arguments|tool_calls|function_call|thoughts)["']\s*+:""")
+_CALL_KEY = re.compile(r"""["'](?:arguments|action_input|tool_calls|function_?[cC]all|toolUse|thoughts)["']\s*+:""")
 
 
 def resembles_call(text: str, is_skill: Callable[[str], bool]) -> bool:
     """Whether JSON that cannot be read was probably meant as a call."""
-    return bool(_CALL_KEY.search(text)) or any(map(is_skill, set(_NAMED.findall(text))))
+    return holds(_CALL_KEY, text) or any(map(is_skill, {found[1] for found in matches(_NAMED, text)}))
 
 
 def make_call(name: str, arguments: Json, given_id: Json = None, *, encoded: bool = False) -> Call:
@@ -53,7 +55,7 @@ class Shapes:
     def _object(self, value: Json) -> list[Call]:
         if not isinstance(value, dict):
             return []
-        if value.keys() & {"tool_calls", "choices", "role"} or value.get("object") == "response":
+        if value.keys() & _MESSAGE_KEYS or value.get("object") == "response":
             return self._message(value)
         if "thoughts" in value and value.get("command"):
             if not (calls := replace(self, marked=True)._call(value["command"], value)):
@@ -77,7 +79,7 @@ class Shapes:
                 raise Unreadable('an entry of "tool_calls" is not a call') from None
             return [call for calls in found for call in calls]
         if message.cut_off:
-            raise CutOff
+            raise message.cut_off
         if not all(name and isinstance(name, str) for _, name, _ in message.calls):
             raise Unreadable("a call has no name")
         return [make_call(name, arguments, given_id, encoded=True) for given_id, name, arguments in message.calls]
@@ -87,6 +89,9 @@ class Shapes:
             return []
         name_key = next((key for key in _NAME_KEYS if value.get(key) and isinstance(value[key], str)), None)
         arguments_key = next((key for key in _ARGUMENT_KEYS if key in value), None)
+        # Alone, "action" is a common key in data.
+        if isinstance(value.get("action"), str) and "action_input" in value:
+            name_key, arguments_key = "action", "action_input"
         if name_key is None:
             return []
         others = [key for key in value if key not in _REMARKS and key not in (name_key, arguments_key)]
@@ -97,7 +102,8 @@ class Shapes:
         if others:
             raise Unreadable(f'a call has the key {excerpt(others[0])} outside its "arguments"')
         arguments = value[arguments_key] if arguments_key else {}
-        call = make_call(value[name_key], arguments, outer.get("call_id", outer.get("id")), encoded=outer is not value)
+        given_id = next((outer[key] for key in ("call_id", "tool_call_id", "id") if key in outer), None)
+        call = make_call(value[name_key], arguments, given_id, encoded=outer is not value)
         after = value.get("after") or outer.get("after") or []
         if not (isinstance(after, list) and all(isinstance(item, str) for item in after)):
             raise Unreadable('"after" is not a list of call ids')
@@ -118,6 +124,6 @@ class Shapes:
             return True
         if others:
             return False
-        if arguments_key == "arguments":
+        if arguments_key in ("arguments", "action_input"):
             return not isinstance(arguments, list)
-        return self.leading and isinstance(arguments, dict)
+        return (self.leading or name_key == "tool_name") and isinstance(arguments, dict)

@@ -11,7 +11,9 @@ from skillyard.replies.ids import settle_ids
 from skillyard.replies.safety import storable_text
 
 
-def structured_calls(raw: Sequence[tuple[Json, Json, Json]], cut_off: bool) -> tuple[list[Call], Error | None]:
+def structured_calls(
+    raw: Sequence[tuple[Json, Json, Json]], cut_off: bool, why: CutOff | None = None
+) -> tuple[list[Call], Error | None]:
     """One call for each (id, name, arguments). If the reply is cut off, every call carries the error returned."""
     calls = []
     for given_id, name, arguments in raw:
@@ -29,7 +31,7 @@ def structured_calls(raw: Sequence[tuple[Json, Json, Json]], cut_off: bool) -> t
     settle_ids(calls)
     if not cut_off:
         return calls, None
-    error = unreadable_reply(CutOff())
+    error = unreadable_reply(why or CutOff())
     for call in calls:
         call.error = error
     return calls, error

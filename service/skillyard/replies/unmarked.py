@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable
 
-from skillyard.replies.cursor import Cursor
+from skillyard.replies.cursor import Cursor, holds
 from skillyard.replies.faults import CutOff, TooIntricate, Unreadable
 from skillyard.replies.fences import starts_line
 from skillyard.replies.literals import LiteralReader
-from skillyard.replies.markup import MARKER, with_repairs
+from skillyard.replies.markup import with_repairs
 from skillyard.replies.parts import Part
 from skillyard.replies.pythonic import CALL_START, LIST_START, read_python_calls
 from skillyard.replies.shapes import Shapes, resembles_call
+from skillyard.replies.tokens import MARKUP
 
 _OBJECT_START = re.compile(r"""(?:\[\s*+)?\{\s*+["']""")
 
@@ -30,7 +31,7 @@ def read_unmarked(cursor: Cursor, is_skill: Callable[[str], bool], *, leading: b
     except Unreadable as fault:
         text = cursor.text[start : cursor.position]
         meant = python and (is_skill(python[1]) or ("=" in text and starts_line(cursor.text, start)))
-        if meant or resembles_call(text, is_skill) or MARKER.search(text):
+        if meant or resembles_call(text, is_skill) or holds(MARKUP, text):
             raise
         if isinstance(fault, CutOff):
             if leading and _OBJECT_START.match(text):

@@ -1,6 +1,8 @@
 """Changes that make a failing value fit its schema with nothing lost and nothing guessed."""
 
+import ast
 import json
+import re
 from contextlib import suppress
 from decimal import Decimal
 
@@ -9,7 +11,11 @@ from skillyard.schema.node import Node, members
 from skillyard.schema.wording import Place, show_typed, spell
 
 _MAX_VISITS = 50_000
-_PYTHON_BOOLEANS = {"True": True, "False": False}
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+# Brackets, numbers, words and strings with ordinary escapes: Python's parser gives no warning for these.
+_PYTHON_TOKEN = re.compile(
+    r"""\s*+([\[\]{}:,]|-?\d[\d.e+-]*+(?!\w)|True|False|None|(['"])(?:(?!\2)[^\\]|\\[\\'"nrtxuU])*+\2)\s*+"""
+)
 
 
 class TooMuchToRepair(ValueError):
@@ -32,7 +38,7 @@ class Repair:
             return value
         # A value of an allowed type keeps it: "123" must not slip past a maxLength by becoming a number.
         if not node.admits(value):
-            readings = [reading for reading in _readings(value) if node.admits(reading)]
+            readings = [reading for reading in _readings(value) or self._as_python(value) if node.admits(reading)]
             if not readings:
                 return value
             self.notes.append(f"Changed {spell(place)} from {show_typed(value)} to {show_typed(readings[0])}.")
@@ -45,6 +51,18 @@ class Repair:
         for consequence in list(node.consequences(value)):
             value = self.fit(value, consequence, place)
         return value
+
+    def _as_python(self, value: Json) -> list[Json]:
+        """Some templates write a list or an object as Python does. It counts if it would be written back the same."""
+        if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+            return []
+        self._visits += len(value) // 2
+        if self._visits <= _MAX_VISITS and (tokens := _python_tokens(value)):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                parsed = ast.literal_eval(value.strip())
+                if _python_tokens(repr(parsed)) == tokens and json.loads(json.dumps(parsed)) == parsed:
+                    return [parsed]
+        return []
 
     def _fit_members(self, value: Json, node: Node, place: Place) -> Json:
         fitted = value.copy()
@@ -90,14 +108,23 @@ def _readings(value: Json) -> list[Json]:
         return [int(value)] if value.is_integer() and abs(value) < 2**53 else []
     if not isinstance(value, str):
         return []
-    if value in _PYTHON_BOOLEANS:
-        return [_PYTHON_BOOLEANS[value]]
+    if value in _PYTHON_WORDS:
+        return [_PYTHON_WORDS[value]]
     with suppress(ValueError, ArithmeticError, RecursionError):
         parsed = _DECODER.decode(value)
         if isinstance(parsed, float) and parsed.is_integer():
             return [int(Decimal(value))]
         return [] if isinstance(parsed, str) else [parsed]
     return []
+
+
+def _python_tokens(text: str) -> list[str]:
+    """With one quote for each string, since those lose nothing. Empty if the text holds anything else."""
+    tokens, position = [], 0
+    while token := _PYTHON_TOKEN.match(text, position):
+        tokens.append("'" if token[2] else token[1])
+        position = token.end()
+    return tokens if position == len(text) else []
 
 
 def _exact_float(text: str) -> float:

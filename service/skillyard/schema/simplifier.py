@@ -4,6 +4,7 @@ import re
 from copy import deepcopy
 
 from skillyard.core.values import Json, JsonObject
+from skillyard.schema.aliases import with_aliases
 from skillyard.schema.walk import resolve
 from skillyard.schema.wording import Place
 
@@ -20,9 +21,9 @@ _MAX_DEPTH = 32
 
 
 def simplify(schema: JsonObject) -> JsonObject:
-    """An object schema with no references, no combinators at its top and `items` on every array."""
+    """An object schema with no references, no combinators at its top, `items` on every array and plain names."""
     simple = _Simplifier(schema).simplify(schema, (), ((),))
-    simple = _flatten(simple)
+    simple = with_aliases(_flatten(simple))
     return deepcopy({"type": "object", "properties": {}} | {key: simple[key] for key in _TOP_LEVEL if key in simple})
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import islice
 
 from skillyard.core.values import Json, JsonObject
+from skillyard.schema.aliases import real_names, restore_names
 from skillyard.schema.compiler import compile_schema
 from skillyard.schema.faults import find_faults
 from skillyard.schema.node import Document, Node
@@ -26,11 +27,14 @@ class Validator:
         """Valid arguments, and a sentence for each repair. Raises `SkillError` with the code `invalid_arguments`."""
         if not isinstance(arguments, dict):
             raise invalid_arguments([Fault((), "an object", show_typed(arguments))])
-        if self._holds(arguments):
-            return arguments, []
-        repaired, notes = self._repair(arguments)
-        if not self._holds(repaired):
-            raise invalid_arguments(self._faults(repaired))
+        repaired, notes = self._with_real_names(arguments)
+        while not self._holds(repaired):
+            fitted, repairs = self._repair(repaired)
+            # An object that a repair reads out of a string may have aliases of its own.
+            repaired, renames = self._with_real_names(fitted)
+            notes += repairs + renames
+            if not renames and not self._holds(repaired):
+                raise invalid_arguments(self._faults(repaired))
         if len(notes) > _MAX_NOTES:
             notes[_MAX_NOTES:] = [f"Made {len(notes) - _MAX_NOTES} more changes of these kinds."]
         return repaired, notes
@@ -42,6 +46,17 @@ class Validator:
     @cached_property
     def _root(self) -> Node:
         return Document(self._schema).root
+
+    @cached_property
+    def _real_names(self) -> dict[str, str]:
+        return real_names(self._schema)
+
+    def _with_real_names(self, arguments: JsonObject) -> tuple[JsonObject, list[str]]:
+        notes: list[str] = []
+        if self._real_names:
+            with suppress(ValueError, RecursionError):  # It is not JSON, which validation reports.
+                return restore_names(arguments, [self._root], self._real_names, notes), notes
+        return arguments, []
 
     def _holds(self, value: Json) -> bool:
         try:
