@@ -23,7 +23,8 @@ def _escaped(literals: Iterable[str]) -> list[str]:
     return [re.escape(literal) for literal in dict.fromkeys(literals)]
 
 
-_AT_END = rf"(?=(?:\s*+(?:{'|'.join(_escaped([*_STOPS, *_FRAMING]))})){{0,3}}\s*+\Z)"
+# Nothing follows but other special tokens.
+_AT_END = r"(?=(?:\s*+<(?:eos|\w*+[|\uff5c:][^<>\s]{0,30}+)>){0,3}\s*+\Z)"
 # Each pattern starts with a fixed character, and the first that matches counts.
 _PATTERNS = {
     "reasoning": _escaped(REASONING),

@@ -55,7 +55,8 @@ class Validator:
         notes: list[str] = []
         if self._real_names:
             with suppress(ValueError, RecursionError):  # It is not JSON, which validation reports.
-                return restore_names(arguments, [self._root], self._real_names, notes), notes
+                restored = restore_names(arguments, [self._root], self._real_names, notes)
+                return restored if notes else arguments, notes
         return arguments, []
 
     def _holds(self, value: Json) -> bool:
