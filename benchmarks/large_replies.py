@@ -45,12 +45,12 @@ def reply_of(kind, size):
 
 
 def read(text):
-    """The CPU seconds of the reading thread, and the longest stall."""
-    seconds, stall = [], 0.0
+    """The CPU seconds of the reading thread, what it read, and the longest stall."""
+    done, stall = [], 0.0
 
     def work():
-        read_reply(text, "add".__eq__)
-        seconds.append(time.thread_time())
+        reply = read_reply(text, "add".__eq__)
+        done.extend((time.thread_time(), "refused" if reply.error else "calls" if reply.calls else "answer"))
 
     thread = threading.Thread(target=work)
     used = time.process_time()
@@ -60,15 +60,15 @@ def read(text):
         before, used = used, time.process_time()
         stall = max(stall, used - before)
         if not thread.is_alive():
-            return seconds[0], stall
+            return *done, stall
 
 
 def linearity():
     print(f"{'Reply':20} {'0.1 MB':>9} {'1 MB':>9} {'10 MB':>9} {'10 MB / 1 MB':>13} {'stall at 10 MB':>15}")
     for kind in REPLIES:
-        (small, _), (middle, _), (large, stall) = (read(reply_of(kind, MEGABYTE * n // 10)) for n in (1, 10, 100))
-        times = " ".join(f"{1000 * seconds:6.0f} ms" for seconds in (small, middle, large))
-        print(f"{kind:20} {times} {large / middle:12.1f}x {1000 * stall:12.0f} ms")
+        seconds, outcomes, stalls = zip(*(read(reply_of(kind, MEGABYTE * n // 10)) for n in (1, 10, 100)), strict=True)
+        times = " ".join(f"{1000 * each:6.0f} ms" for each in seconds)
+        print(f"{kind:20} {times} {seconds[2] / seconds[1]:12.1f}x {1000 * stalls[2]:12.0f} ms ", *outcomes)
 
 
 async def waits_during(client, work):

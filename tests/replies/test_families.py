@@ -82,7 +82,7 @@ def test_a_reply_cut_at_any_byte_runs_no_other_call(family):
 def test_a_cut_call_is_not_taken_for_an_answer(family):
     text = TEMPLATES[family].write([ADD])
     # Before this point, the text is only ordinary words or an empty turn.
-    start = max(re.match(r"functools|Action: ad|<\|start\|>assistant(<\|ch)?|", text).end(), 4) + 1
+    start = max(re.match(r"functools|Action: ad|<\|start\|>assistant(<\|ch| )?|", text).end(), 4) + 1
     assert [text[:end] for end in range(start, len(text)) if outcome(text[:end]) == "none"] == []
 
 
@@ -138,6 +138,8 @@ def test_an_answer_comes_without_its_framing(text):
         ("Thought: Here is an example:\nAction: ping\nAction Input: {}", "refuse"),
         ("Action: ping\nAction Input: {}\nObservation: pong\nAction: ping\nAction Input: {}", "refuse"),
         ("Action: ping\nAction Input: {}\nFinal Answer: pong", "refuse"),
+        ('Thought: Done.\nFinal Answer: {"name": "ping", "arguments": {}}', "refuse"),
+        ('Question: Why?\nThought: maybe\n{"name": "ping", "arguments": {}}\nFinal Answer: Four.', "none"),
         ("Action: search\nAction Input: ferry times", "refuse"),
         ("<|tool_call>call:echo{text:low tide}<tool_call|>", "refuse"),
         (

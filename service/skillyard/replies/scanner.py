@@ -21,6 +21,7 @@ _BRACKET = re.compile(r"[{\[]")
 _CALL_LANGUAGE = re.compile(r"|xml|json\w*|tool\w*|function\w*")
 _ACTION_NAME = re.compile(rf"[ \t]*+{NAME}[ \t]*+(?:[\r\n(\[{{]|\Z)")
 _ACTION_JSON = re.compile(r"""(?:```(?:json)?\s*+)?(?:\[\s*+)?\{\s*+["']""")
+_LAST_CALL = re.compile(r"(?:</([\w.-]++)>|<([\w.-]++)[^<>]*/>|^([\w.-]++)\(.*\))\Z", re.MULTILINE)
 _INPUT = re.compile(r"[*_]{0,2}\s*+\{")
 
 
@@ -62,7 +63,15 @@ class Scanner:
         except TooIntricate as fault:
             return [Part("fault", fault=fault)]
         cuts = [Part("fault" if len(cut) > 4 else "doubt", fault=CutOff()) for cut in unfinished_tokens(self.text)]
-        return self.parts + cuts
+        return self.parts + cuts + self._unknown_last_call()
+
+    def _unknown_last_call(self) -> list[Part]:
+        """An answer does not end with a tag that is named for a skill, or with a line that calls one."""
+        ending = "" if self.state.has_calls else self.text[-1000:].rstrip()
+        call = _LAST_CALL.search(ending)
+        if call and self.is_skill(name := call[1] or call[2] or call[3]):
+            return [Part("fault", fault=Unreadable(f"the call of {excerpt(name)} is in a form that cannot be read"))]
+        return []
 
     def _next_token(self) -> re.Match[str] | None:
         cursor = self.cursor
@@ -137,8 +146,9 @@ class Scanner:
                 raise Unreadable(f"a call is followed by {label!r}, though it has not run yet")
         elif label == "Final Answer:" and state.thought is not None:
             self._end_thought()
+            self._add(Part("doubt", fault=Unreadable("a call stands in the final answer")))
         else:
-            if label == "Thought:" and self.state.leading:
+            if label == "Thought:" and state.thought is None and (state.leading or self.text.startswith("Question:")):
                 state.thought = len(self.parts)
             self._add(Part("prose", label))
 
@@ -246,7 +256,8 @@ class Scanner:
         self.reasoning_seen = True
         if token is None:
             unfinished = CutOff("the reasoning is cut off before its end")
-            if self.state.leading or any(part.kind in ("calls", "fault") for part in drafts):
+            is_control_token = "|" in opener[0]
+            if is_control_token or self.state.leading or any(part.kind in ("calls", "fault") for part in drafts):
                 self._add(Part("fault", fault=unfinished))
             else:
                 self._add(Part("doubt", self.text[opener.start() :], fault=unfinished))

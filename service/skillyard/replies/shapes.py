@@ -21,6 +21,10 @@ _REMARKS = {"id", "call_id", "tool_call_id", "toolUseId", "type", "index", "afte
 _MESSAGE_KEYS = {"tool_calls", "choices", "role", "candidates", "stopReason", "done_reason"}
 _CALL_TYPES = ("function", "function_call", "tool_call", "tool_use")
 
+_LIKE_NAME_KEY = re.compile(r"name|(?:tool|function|skill|action|recipient|api)(?:_?name)?", re.IGNORECASE)
+_LIKE_ARGUMENTS_KEY = re.compile(
+    r"(?:tool|function|action)?_?(?:(?:kw)?args|arguments|param(?:eter)?s|inputs?)", re.IGNORECASE
+)
 _NAMED = re.compile(rf"""["'“](?:{"|".join(_NAME_KEYS)})["'”]\s*+:\s*+["'“]({NAME.pattern})""")
 _CALL_KEY = re.compile(r"""["'](?:arguments|action_input|tool_calls|function_?[cC]all|toolUse|thoughts)["']\s*+:""")
 
@@ -92,6 +96,8 @@ class Shapes:
         # Alone, "action" is a common key in data.
         if isinstance(value.get("action"), str) and "action_input" in value:
             name_key, arguments_key = "action", "action_input"
+        if None in (name_key, arguments_key) and self._has_other_keys(value):
+            raise Unreadable('a call does not have the keys "name" and "arguments"')
         if name_key is None:
             return []
         others = [key for key in value if key not in _REMARKS and key not in (name_key, arguments_key)]
@@ -109,6 +115,12 @@ class Shapes:
             raise Unreadable('"after" is not a list of call ids')
         call.after = [storable_text(item) for item in after]
         return [call]
+
+    def _has_other_keys(self, value: JsonObject) -> bool:
+        """Whether it is a call such as {"function_name": "add", "params": {}}."""
+        names = (name for key, name in value.items() if isinstance(name, str) and _LIKE_NAME_KEY.fullmatch(key))
+        has_arguments = any(isinstance(it, dict) and _LIKE_ARGUMENTS_KEY.fullmatch(key) for key, it in value.items())
+        return has_arguments and "description" not in value and any(map(self.is_skill, names))
 
     def _is_call(self, value: JsonObject, name_key: str, arguments_key: str | None, others: list[str]) -> bool:
         name = value[name_key]

@@ -54,7 +54,7 @@ _PATTERNS = {
         r"[\w:.-]{0,24}+)(?:>|\s\w{1,20}=)",
         r"<(?:\w{1,24}+:)?(?:invoke|tool|function) name=",
         r"<(?:tool_name|arg_key)>",
-        r"""<(?:tool|function|action|invoke|call)>(?=\s*+(?:\{|<name>|[\w.-]{1,200}+\())""",
+        r"""<(?:tool|function|invoke|call)(?:[:=][\w.-]{1,200}+)?>(?=\s*+(?:\{|<name>|[\w.-]{1,200}+[(<]))""",
     ],
     "label": _escaped(("Thought:", "Action:", "Action Input:", "Observation:", "Final Answer:")),
     "code": ["``*+", "~~~++"],
