@@ -102,3 +102,14 @@ async def test_new_input_that_needs_no_new_skill_leaves_the_offer_alone(start):
     await process.finish(task)
     await process.finish(task, "Thank you.")
     assert model.prompts[0].tools == model.prompts[1].tools
+
+
+@pytest.mark.parametrize(("count", "served"), [(1, 3), (6, 2)])
+async def test_client_skills_come_first_in_every_offer(start, count, served):
+    names = [f"tap_{number}" for number in range(count)]
+    clients = [{"name": name, "description": "Tap.", "parameters": {"type": "object"}} for name in names]
+    model = ScriptedModel(call("search_skills", query="weather"), "Done.", max_tools=4)
+    process = start(model, skills=MANY)
+    await process.finish(await process.task(client_skills=clients))
+    assert [(offered(it)[:count], len(it.tools) - count) for it in model.prompts] == [(names, served)] * 2
+    assert "search_skills" in offered(model.prompts[1])

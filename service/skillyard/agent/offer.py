@@ -61,19 +61,23 @@ class Offer:
         if self._basis != (reach, query) or self._basis[0].catalog is not reach.catalog:
             self._basis, self._best, self._best_folders = (reach, query), None, None
         folders = await self._folders(reach, query, room // 6)
+        # Client skills cannot be searched for, so all are offered. Two places stay for searching and a find.
+        clients = reach.client_tools
+        max_tools = max(max_tools - len(clients), min(max_tools, 2))
+        tokens = max(room // 2 - sum(map(tool_size, clients)), room // 8)
         permitted = (name for name in reach.catalog.skills if name != SEARCH_SKILLS and reach.allows(name))
         names = list(islice(permitted, max_tools + 1))
         if len(folders) < len(reach.folders) and reach.allows(SEARCH_SKILLS):
             names.append(SEARCH_SKILLS)
-        tools = _tools(reach, names, max_tools, room // 2)
+        tools = _tools(reach, names, max_tools, tokens)
         if len(tools) < len(names):
             if self._best is None:
                 best = await self._finder.skills(reach, query, max_tools + 1)
                 self._best = [skill.name for skill in best]
             needed = chain(self._by_need(reach, self._best, max_tools), reach.catalog.skills)
-            tools = _tools(reach, needed, max_tools, room // 2)
+            tools = _tools(reach, needed, max_tools, tokens)
         self._offered = [tool.name for tool in tools]
-        return Offered(sorted(tools, key=lambda tool: tool.name), folders)
+        return Offered(clients + sorted(tools, key=lambda tool: tool.name), folders)
 
     def _by_need(self, reach: Reach, best: list[str], max_tools: int) -> Iterator[str]:
         ways_to_more = [name for name in (SEARCH_SKILLS, LOAD_SKILL) if reach.allows(name)][: max_tools - 1]
