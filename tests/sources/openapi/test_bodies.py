@@ -86,3 +86,12 @@ async def test_an_encoding_can_make_a_field_a_file_and_give_it_headers(send):
     request = await send({MULTIPART: {"schema": fields(f={}), "encoding": {"f": encoding}}}, {"f": "a.png"})
     assert parts(request) == [("f", "a.png", PNG)]
     assert b"X-Kind: chart\r\nContent-Type: image/png\r\n" in request.body
+
+
+async def test_kinds_that_all_refer_back_to_their_union_load(load):
+    union = {"$ref": "#/components/schemas/Boat"}
+    kinds = {f"Kind{n}": {"allOf": [union, fields(**{f"f{n}": STRING})]} for n in range(150)}
+    boat = {"anyOf": [{"$ref": f"#/components/schemas/{name}"} for name in kinds]}
+    operation = {"requestBody": {"content": {name: {"schema": union} for name in (JSON, MULTIPART)}}}
+    loaded = await load({"paths": {"/": {"post": operation}}, "components": {"schemas": kinds | {"Boat": boat}}})
+    assert (len(loaded.skills), loaded.problems) == (1, [])

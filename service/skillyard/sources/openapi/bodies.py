@@ -111,7 +111,7 @@ class Body:
             schema = {"type": "object"} | (files.as_paths(schema) if kind == "multipart" else schema)
         for name, described in encoding.items() if kind == "form" else ():
             Parameter.described(name, "query", described)
-        fields = frozenset(_fields(schema, schemas))
+        fields = frozenset(_fields(schema, schemas, set()))
         return cls(kind, media_type, declared, schema, encoding, fields, frozenset(files.found))
 
     def adds_to(self, easier: Sequence["Body"]) -> bool:
@@ -227,17 +227,19 @@ def _fixed_headers(encoding: JsonObject) -> dict[str, str]:
     return fixed
 
 
-def _fields(schema: Json, schemas: Schemas, depth: int = 0) -> Iterator[str]:
+def _fields(schema: Json, schemas: Schemas, seen: set[str]) -> Iterator[str]:
     """The fields that a schema names. One that is still binary is left out, as only multipart can carry it."""
-    if not isinstance(schema, dict) or depth > _MAX_COMBINED_DEPTH:
+    if not isinstance(schema, dict) or schema.get("$ref") in seen:
         return
+    if "$ref" in schema:
+        seen.add(schema["$ref"])
     schema = schemas.expand(schema)
     for name, item in field(schema, "properties", dict).items():
         if not _holds_binary(item):
             yield name
     for key in COMBINATORS:
         for part in field(schema, key, list):
-            yield from _fields(part, schemas, depth + 1)
+            yield from _fields(part, schemas, seen)
 
 
 def _holds_binary(schema: Json) -> bool:
@@ -255,22 +257,23 @@ class _Files:
         self._schemas = schemas
         self._encoding = encoding
 
-    def as_paths(self, schema: Json, name: str | None = None, depth: int = 0) -> Json:
+    def as_paths(self, schema: Json, name: str | None = None, above: tuple[Json, ...] = ()) -> Json:
         """The body's schema, or that of its field `name`, with paths in place of files."""
-        if not isinstance(schema, dict) or depth > _MAX_COMBINED_DEPTH:
+        if not isinstance(schema, dict) or len(above) > _MAX_COMBINED_DEPTH or schema.get("$ref", "") in above:
             return schema
+        above = (*above, schema.get("$ref"))
         if name is not None and self._is_file(name, schema):
             self.found.add(name)
             return _file_schema(schema)
         schema = dict(self._schemas.expand(schema) if name is None else schema)
         for key in COMBINATORS:
             if isinstance(schema.get(key), list):
-                schema[key] = [self.as_paths(part, name, depth + 1) for part in schema[key]]
+                schema[key] = [self.as_paths(part, name, above) for part in schema[key]]
         if name is None and "properties" in schema:
             properties = field(schema, "properties", dict)
             schema["properties"] = {key: self.as_paths(item, key) for key, item in properties.items()}
         elif name is not None and "items" in schema:
-            schema["items"] = self.as_paths(schema["items"], name, depth + 1)
+            schema["items"] = self.as_paths(schema["items"], name, above)
         return schema
 
     def _is_file(self, name: str, schema: JsonObject) -> bool:
