@@ -58,6 +58,8 @@ async def command(*arguments, input=None):
 async def fill(client, data):
     assert (await command("credentials", "set", "shop", "--data", data, input="a-secret-for-the-shop")).exit_code == 0
     step = await client.ok("POST", "/v1/calls", REQUEST, headers={"idempotency-key": "once"})
+    # The first call is in the index by the time of the move, and the second may not be.
+    await client.ok("GET", "/v1/calls")
     return step, await client.events(step["task_id"]), await client.calls(call("buy"))
 
 
@@ -65,8 +67,10 @@ async def check_carries_on(client, step, events, paused):
     assert await client.ok("POST", "/v1/calls", REQUEST, headers={"idempotency-key": "once"}) == step
     assert await client.events(step["task_id"]) == events
     assert await download(client, step) == TEXT
+    assert [entry["task_id"] for entry in (await client.ok("GET", "/v1/calls?q=日本"))["calls"]] == [step["task_id"]]
     (question,) = paused["additional_output"]["interactions"]
     assert outcomes((await client.answer(paused["task_id"], question, "approve")).json()) == ["bought"]
+    assert (await client.task(paused["task_id"]))["call_counts"] == {"succeeded": 1}
 
 
 async def download(client, step):

@@ -2,18 +2,28 @@
 
 import sys
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TextIO, get_args
 
 import click
 import msgspec
 
-from skillyard.cli.common import json_option, print_json, printable, store_options, with_database
+from skillyard.cli.common import (
+    json_option,
+    print_json,
+    printable,
+    run_command,
+    runtime_options,
+    store_options,
+    with_database,
+)
 from skillyard.core.calls import CallStatus
-from skillyard.core.permissions import DEFAULT_TENANT
+from skillyard.core.errors import InvalidRequest
+from skillyard.core.permissions import DEFAULT_TENANT, Caller
 from skillyard.core.values import JsonObject, encode
 
 if TYPE_CHECKING:
     from skillyard.core.store import CallPage
+    from skillyard.runtime import Runtime
     from skillyard.store.database import Database
 
 SHOWN_CHARACTERS = 200
@@ -34,7 +44,7 @@ class ListByDefault(click.Group):
 
 @click.group(cls=ListByDefault)
 def calls() -> None:
-    """Find calls. With no command, it lists them."""
+    """Find calls, and settle those that are unknown. With no command, it lists them."""
 
 
 @calls.command("list")
@@ -79,6 +89,42 @@ def list_calls(
         click.echo(f"There are more. For the next, add --before {page.cursor}", err=True)
     elif not page.calls:
         click.echo("No call was found.", err=True)
+
+
+@calls.command()
+@click.argument("task_id")
+@click.argument("call_id")
+@click.argument("status", type=click.Choice(["succeeded", "failed"]))
+@click.option("--result", metavar="JSON", default="null", help="What a call that succeeded would have returned.")
+@click.option("--reason", help="Why, for the log.")
+@click.option("--step", metavar="ID", help="The call's step, if calls of several steps have that id.")
+@click.option("--resume", is_flag=True, help="Also run the calls that were skipped because of it.")
+@click.option("--tenant", default=DEFAULT_TENANT, show_default=True, help="Whose task it is.")
+@runtime_options
+def resolve(task_id: str, tenant: str, result: str, step: str | None, resume: bool, **flags: Any) -> None:
+    """Say what became of an unknown call, once you have checked.
+
+    \b
+    Example:
+      skillyard calls resolve TASK_ID charge succeeded --result '{"receipt": "R-17"}' --resume
+    """
+    from skillyard.engine import Resolution, decode_step, read_as
+
+    given = {name: flags.pop(name) for name in ("call_id", "status", "reason")} | {"step_id": step, "resume": resume}
+    try:
+        given["result"] = msgspec.json.decode(result.encode(errors="replace"))
+    except msgspec.DecodeError as error:
+        raise InvalidRequest(f"""--result is not JSON: {error}. Text needs quotes, as in '"done"'.""") from None
+    resolution = read_as(given, Resolution, "resolution")
+
+    async def settle(runtime: "Runtime", out: TextIO) -> int:
+        resumed = await runtime.engine.resolve(Caller(tenant, name="command line"), task_id, resolution)
+        results = decode_step(await resumed.reply()).additional_output.results if resumed else []
+        lines = [f"{entry.status:9}  {entry.id}" for entry in results]
+        click.echo(printable("\n".join(lines) or f"{resolution.status:9}  {resolution.call_id}"), out)
+        return 0
+
+    run_command(flags, "work", settle)
 
 
 def _described(entry: JsonObject) -> str:

@@ -33,7 +33,11 @@ GONE_SECONDS = 3
 # A frozen server keeps its connections open, so only the missing answers to the heartbeat show it.
 FROZEN_BEATS = 5
 TIMEOUTS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
-SESSION = "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '30s'"
+SESSION = (
+    "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '30s'; "
+    # Every query is written for an index. Stale statistics must not make the planner read a whole table instead.
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
+)
 
 CREATE_PROCESSES = "CREATE TABLE IF NOT EXISTS processes (process_id TEXT PRIMARY KEY, seen TIMESTAMPTZ NOT NULL)"
 BEAT = "INSERT INTO processes VALUES (%s, now()) ON CONFLICT (process_id) DO UPDATE SET seen = now()"

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from msgspec import Raw
 
@@ -22,9 +23,20 @@ TASKS_AT_ONCE = 100
 # How many of a condition's calls are looked at to judge how rare it is.
 SAMPLE = 500
 LARGEST_WINDOW = 8192
+FEWEST_OF_A_TERM = 8
 
 _POSTINGS = "FROM call_terms WHERE term = value AND tenant = ? AND position >= ? AND position < ?"
 NTH_NEWEST = f"SELECT (SELECT position {_POSTINGS} ORDER BY position DESC LIMIT 1 OFFSET ?) FROM json_each(?)"
+# With subqueries in place of joins, no planner can choose to walk the calls instead of the terms.
+IN_WINDOW = (
+    "SELECT position, (SELECT entry FROM calls WHERE position = found.position) FROM (SELECT position FROM call_terms "
+    "WHERE term IN (SELECT value FROM json_each(?)) AND tenant = ? AND position >= ? AND position < ? "
+    "ORDER BY position DESC LIMIT 1000000000) AS found "
+    "WHERE {} ORDER BY position DESC LIMIT ?"
+)
+HAS_TERM = "(SELECT TRUE FROM call_terms WHERE term = ? AND tenant = ? AND position = found.position)"
+HAS_SKILL = "(SELECT skill IN (SELECT value FROM json_each(?)) FROM calls WHERE position = found.position)"
+HAS_PHRASE = "(SELECT replace(terms, ?, '') <> terms FROM calls WHERE position = found.position)"
 TERMS_BETWEEN = (
     "WITH RECURSIVE found (term) AS (SELECT MIN(term) FROM call_terms WHERE term >= ? UNION ALL "
     "SELECT (SELECT MIN(term) FROM call_terms WHERE term > found.term) FROM found WHERE term < ?) "
@@ -69,21 +81,21 @@ class SqlIndex:
         await (self.indexer.catch_up_tasks([query.task]) if query.task else self.catch_up(tenant))
         fields = {"task": query.task, "status": query.status, "code": query.code}
         wanted += [[field_term(field, value)] for field, value in fields.items() if value]
-        tests = [("replace(terms, ?, '') <> terms", json_list(phrase)[1:-1]) for phrase in wanted]
-        choices = [[term] for term in dict.fromkeys(term for phrase in wanted for term in phrase)]
-        if (skills := await self._skill_terms(query)) is not None:
-            tests.append(("skill IN (SELECT value FROM json_each(?))", json_list(skills)))
-            choices.append(skills)
+        skills = await self._skill_terms(query)
+        choices = [[term] for term in dict.fromkeys(chain(*wanted))] + ([] if skills is None else [skills])
         terms = await self._rarest(choices or [await self._terms_from("status:")], tenant, low, high)
+        # The tests that need only the terms' own index come first, since they are the cheapest.
+        others = [choice for choice in choices if choice is not terms]
+        tests: list[Row] = [(HAS_TERM, choice[0], tenant) for choice in others if len(choice) == 1]
+        tests += [(HAS_SKILL, json_list(choice)) for choice in others if len(choice) != 1]
+        tests += [(HAS_PHRASE, json_list(phrase)[1:-1]) for phrase in wanted if len(phrase) > 1]
+        select = IN_WINDOW.format(" AND ".join(test[0] for test in tests) or "TRUE")
+        values = [value for test in tests for value in test[1:]]
         found: list[Row] = []
         async with aclosing(self._windows(terms, tenant, low, high, query.limit + 1)) as windows:
             async for window in windows:
-                found += await self._fetch(
-                    "SELECT position, entry FROM calls WHERE position IN (SELECT position FROM call_terms WHERE "
-                    "term IN (SELECT value FROM json_each(?)) AND tenant = ? AND position >= ? AND position < ?)"
-                    f"{''.join(f' AND {sql}' for sql, _ in tests)} ORDER BY position DESC LIMIT ?",
-                    (json_list(terms), tenant, *window, *(value for _, value in tests), query.limit + 1 - len(found)),
-                )
+                missing = query.limit + 1 - len(found)
+                found += await self._fetch(select, (json_list(terms), tenant, *window, *values, missing))
                 if len(found) > query.limit:
                     break
         page = found[: query.limit]
@@ -134,11 +146,12 @@ class SqlIndex:
         while high > low:
             start = await self._window_start(terms, tenant, low, high, size)
             yield start, high
-            high, size = start, min(size * 4, LARGEST_WINDOW)
+            high, size = start, min(size * 2, LARGEST_WINDOW)
 
     async def _window_start(self, terms: list[str], tenant: str, low: bytes, high: bytes, size: int) -> bytes:
-        """From there up to `high`, the terms have about `size` calls at most."""
-        rows = await self._fetch(NTH_NEWEST, (tenant, low, high, size // max(len(terms), 1), json_list(terms)))
+        """From there up to `high`, no term has more than its share of `size` calls."""
+        each = max(size // max(len(terms), 1), FEWEST_OF_A_TERM)
+        rows = await self._fetch(NTH_NEWEST, (tenant, low, high, each, json_list(terms)))
         return max((position for (position,) in rows if position), default=low)
 
 
