@@ -1,6 +1,5 @@
 """The commands under `credentials`."""
 
-import json
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ import click
 from skillyard.cli.common import json_option, print_json, printable, store_options, with_database
 from skillyard.core.errors import InvalidRequest
 from skillyard.core.permissions import DEFAULT_TENANT
+from skillyard.core.text import decode_unicode
 
 if TYPE_CHECKING:
     from skillyard.settings import Settings
@@ -137,9 +137,8 @@ def forget(yes: bool, **flags: Any) -> None:
 
 
 def _piped_text() -> str:
-    content = sys.stdin.buffer.read()
     try:
-        return content.decode(json.detect_encoding(content))
+        return decode_unicode(sys.stdin.buffer.read())
     except UnicodeDecodeError:
         raise InvalidRequest("The secret must be text. Encode a binary one as base64.") from None
 

@@ -1,13 +1,13 @@
 """The keys that this process holds."""
 
 import hmac
-import json
 import logging
 import os
 import secrets
 from pathlib import Path
 
 from skillyard.core.errors import SettingsError
+from skillyard.core.text import decode_unicode
 from skillyard.vault.settings import VaultSettings
 
 GENERATED_FILE = "vault.key"
@@ -107,8 +107,7 @@ def _from_file(path: Path) -> list[Key]:
 
 def _lines(path: Path) -> list[str]:
     try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
+        text = decode_unicode(path.read_bytes())
     except OSError as error:
         raise SettingsError(f"The vault's key file {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -15,7 +15,9 @@ HEAD = "description: A flow.\nparameters: {properties: {city: {}}}\ncalls:\n  - 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 async def test_a_file_reads_the_same_however_it_was_saved(folder, encoding, ending):
     (folder / "main.FLOW.yml").write_bytes(f"---\n{GOOD}---\n".replace("\n", ending).encode(encoding))
-    (flow,) = FlowFiles(folder).load().skills
+    loaded = FlowFiles(folder).load()
+    assert [encoding in problem.message for problem in loaded.problems] == [True] * (encoding == "cp1252")
+    (flow,) = loaded.skills
     assert (flow.description, flow.replayable) == ("Café.", True)
     result = await Provider([flow, echo]).execute("main")
     assert result == {"echo": {"no": "on", "day": "2026-01-02", "code": "007", "é": 1.5}}

@@ -8,6 +8,7 @@ from skillyard.core.limits import MIB
 from skillyard.core.skills import Loaded, Problem
 from skillyard.sources.flows.flow import FlowFault
 from skillyard.sources.last_good import kept_skills
+from skillyard.sources.text import read_authored
 
 _FILE_NAME = re.compile(r"([^.].*)\.flow\.ya?ml", re.IGNORECASE)
 
@@ -41,7 +42,11 @@ def _refreshed(file: _File, path: Path, name: str) -> _File:
     content = None
     try:
         content = _read(path)
-        return file if content == file.content else _File(content, Loaded([read_flow(content, str(path), name)]))
+        if content == file.content:
+            return file
+        flow, authored = read_flow(content, str(path), name), read_authored(content)
+        warnings = [Problem(str(path), authored.doubt, severity="warning")] if authored and authored.doubt else []
+        return _File(content, Loaded([flow], problems=warnings))
     except FlowFault as fault:
         good = file.last_good or (file if file.loaded.skills else None)
         skills, note = kept_skills(good.loaded.skills, good.content or b"", content or b"") if good else ([], "")
