@@ -83,9 +83,9 @@ async def waits_during(client, work):
 
 
 async def other_caller(folder):
-    async def send(body):
+    async def send(path, body):
         for _ in range(3):
-            (await client.post("/v1/calls", content=body)).raise_for_status()
+            (await client.post(path, content=body)).raise_for_status()
 
     async with (
         running(skillyard_command(folder), folder, skillyard_calls(1)) as server,
@@ -94,7 +94,9 @@ async def other_caller(folder):
         print(f"\nAnother caller, with the service idle: {await waits_during(client, asyncio.sleep(2))}")
         for kind, size in ("prose", 1), ("hostile: brackets", 1), ("hostile: brackets", 10), ("hostile: half tags", 10):
             body = json.dumps({"model_output": reply_of(kind, size * MEGABYTE)}).encode()
-            print(f"While {size} MB of {kind} is read: {await waits_during(client, send(body))}")
+            # The first route only reads the reply. The second also stores it and sends it back as history.
+            for path in "/v1/replies/read", "/v1/calls":
+                print(f"With {size} MB of {kind} at {path}: {await waits_during(client, send(path, body))}")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class Cursor:
         if self._steps % _STEPS_PER_PAUSE == 0:
             pause()
 
-    def _next(self) -> int:
+    def after_space(self) -> int:
         """Where the white space ends. The last run of it is remembered, since many patterns are tried after it."""
         end = self.position
         if not self.text[end : end + 1].isspace():
@@ -75,14 +75,14 @@ class Cursor:
 
     def peek(self) -> str:
         """Move past white space and give the next character, or "" at the end."""
-        self.position = self._next()
+        self.position = self.after_space()
         return self.text[self.position : self.position + 1]
 
     def sees(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        return pattern.match(self.text, self._next())
+        return pattern.match(self.text, self.after_space())
 
     def sees_text(self, literal: str) -> bool:
-        return self.text.startswith(literal, self._next())
+        return self.text.startswith(literal, self.after_space())
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         match = self.sees(pattern)
@@ -91,7 +91,7 @@ class Cursor:
         return match
 
     def skip(self, literal: str) -> bool:
-        start = self._next()
+        start = self.after_space()
         found = self.text.startswith(literal, start)
         if found:
             self.position = start + len(literal)
@@ -99,7 +99,7 @@ class Cursor:
 
     def ends_within(self, *literals: str) -> bool:
         """Whether all that is left is the start of one of these, or nothing."""
-        start = self._next()
+        start = self.after_space()
         rest = self.text[start : start + 64]
         return any(literal.startswith(rest) for literal in literals)
 

@@ -22,7 +22,7 @@ _BRACKET = re.compile(r"[{\[]")
 
 def read_marked(cursor: Cursor, marker: str, shapes: Shapes) -> list[Call]:
     """Read from a marker to the end of the calls that it announces."""
-    if form := _form_at(cursor, (form for form in FORMS if form.opener == marker)):
+    if form := _form_at(cursor, FORMS.get(marker, ())):
         return [read_form(cursor, form)]
     cursor.skip(marker)
     if marker not in BLOCKS:
@@ -37,6 +37,8 @@ def read_marked(cursor: Cursor, marker: str, shapes: Shapes) -> list[Call]:
         cursor.take(_FENCE)
         calls += _body(cursor, block, shapes)
         cursor.take(_FENCE)
+        if cursor.skip(block.closer):
+            return calls
         more = cursor.skip(",") or cursor.skip(";") or _form_at(cursor, (*block.forms, *COMMON_FORMS))
         if not (more or cursor.sees(CALL_START) or (cursor.sees(_BRACKET) and not cursor.sees(SILENT))):
             _close(cursor, block, calls[-1])
@@ -70,7 +72,8 @@ def with_repairs(calls: list[Call], reader: LiteralReader) -> list[Call]:
 
 
 def _form_at(cursor: Cursor, forms: Iterable[Form]) -> Form | None:
-    return next((form for form in forms if cursor.sees(form.start)), None)
+    start = cursor.after_space()
+    return next((form for form in forms if form.start.match(cursor.text, start)), None)
 
 
 def _unexpected(cursor: Cursor, wanted: str) -> Unreadable:

@@ -100,7 +100,8 @@ def judge(parts: list[Part]) -> Unreadable | None:
             return Unreadable("a call stands inside a sentence or an example, so it may be only quoted")
         if run[0].calls and _SECOND_THOUGHT.search(after[:_NEAR]):
             return Unreadable("the words after a call seem to take it back")
-    if sum(bool(part.calls) for part in solid) > 1 and _restates(solid):
+    marks = [part.marked for part in solid if part.calls]
+    if len(marks) > 1 and not all(marks) and _restates(solid):
         return Unreadable("the same call is written twice, so it is unclear how often it should run")
     return None
 

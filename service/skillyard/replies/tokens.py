@@ -10,12 +10,13 @@ from skillyard.replies.forms import Block, Form, Tags
 
 _CALLS = [call for family in FAMILIES.values() for call in family.calls]
 BLOCKS = {call.opener: call for call in _CALLS if isinstance(call, Block)}
-FORMS = [call for call in _CALLS if isinstance(call, Form)]
+_FORMS = [call for call in _CALLS if isinstance(call, Form)]
+FORMS = {first.opener: [form for form in _FORMS if form.opener == first.opener] for first in _FORMS}
 REASONING = dict(pair for family in FAMILIES.values() for pair in family.reasoning)
 
 _FRAMING = [token for family in FAMILIES.values() for token in family.framing]
 _STOPS = [token for family in FAMILIES.values() for token in family.stops]
-_ALL_FORMS = [*FORMS, *(form for block in BLOCKS.values() for form in block.forms)]
+_ALL_FORMS = [*_FORMS, *(form for block in BLOCKS.values() for form in block.forms)]
 _TAGS = [form.arguments for form in _ALL_FORMS if isinstance(form.arguments, Tags)]
 
 
