@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.service import TASKS, call, outcomes, results
+from tests.support.service import call, outcomes, results
 
 PIXELS = base64.b64encode(b"\x89PNG" + bytes(range(256)) * 8).decode()
 PICTURE = {"type": "image", "mimeType": "image/png", "data": PIXELS}
@@ -22,14 +22,13 @@ async def listed(client):
 
 
 async def shown(client, structured, *content):
-    """The call's result, the tool message that a model gets for it, and the images that go with that."""
+    """The call's result, and the text and the images of the tool message that a model gets for it."""
     result = {"content": content} | ({} if structured is None else {"structuredContent": structured})
     reply = {"role": "assistant", "content": [{"type": "tool_use", "id": "one", "name": "t.reply", "input": result}]}
     step = await client.ok("POST", "/v1/calls", {"model_output": reply})
     [entry], [block] = results(step), step["additional_output"]["messages"][-1]["content"]
     parts = [text(block["content"])] if isinstance(block["content"], str) else block["content"]
-    paths = [f"{TASKS}/{step['task_id']}/artifacts/{image['artifact_id']}" for image in entry.get("images", [])]
-    images = [base64.b64encode((await client.get(path)).content).decode() for path in paths]
+    images = [part["source"]["data"] for part in parts if part["type"] == "image"]
     return entry["result"], "".join(part.get("text", "") for part in parts), images
 
 
@@ -69,7 +68,16 @@ async def test_a_model_sees_an_image_once_and_reads_no_base64(by_hand, structure
     result, words, images = await shown(await by_hand(), structured, *content)
     assert (result, images) == (structured, [PIXELS])
     assert PIXELS[:40] not in words
-    assert "image.png" in words
+    assert words.count("artifact_id") == (2 if "url" in structured else 1)
+
+
+async def test_an_embedded_resource_that_the_structured_value_holds_is_not_repeated(by_hand):
+    client = await by_hand()
+    blob = {"type": "resource", "resource": {"uri": "file:///a.bin", "blob": PIXELS}}
+    _, words, _ = await shown(client, {"content": [blob]}, blob)
+    assert (words.count("a.bin"), PIXELS[:40] in words) == (1, False)
+    page = {"type": "resource", "resource": {"uri": "log://1", "text": "Calm."}}
+    assert (await shown(client, {"sea": "Calm."}, page))[1] == '{"sea":"Calm."}'
 
 
 async def test_files_without_a_structured_value(by_hand):

@@ -132,8 +132,9 @@ def _spellings(value: Json, depth: int = 0) -> Iterator[str]:
 
 
 def _repeats(value: Json, said: set[str]) -> bool:
-    if not isinstance(value, str):
-        return _spelt(value) in said
+    if isinstance(value, dict):
+        text = value.get("resource", {}).get("text")
+        return _spelt(value) in said or value.get("artifact_id") in said or (bool(text) and _repeats(text, said))
     try:
         return not value.strip() or value.strip() in said or _spelt(json.loads(value)) in said
     except (ValueError, RecursionError):
