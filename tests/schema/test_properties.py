@@ -8,6 +8,7 @@ from decimal import Decimal
 from jsonschema import Draft202012Validator as Oracle
 
 from skillyard.core.errors import SkillError
+from skillyard.core.names import alias
 from skillyard.schema import Validator, simplify
 
 LEAVES = {
@@ -115,5 +116,7 @@ def test_a_simplified_schema_allows_all_that_the_full_one_does():
         simple = simplify(schema)
         assert schema == before
         Oracle.check_schema(simple)
+        for name in NAMES:
+            simple = json.loads(json.dumps(simple).replace(alias(name), name))
         for value in filter(Oracle(schema).is_valid, values):
             assert Oracle(simple).is_valid(value), (schema, value)

@@ -33,7 +33,6 @@ async def vaults(tmp_path, entries, oauth):
                 VaultSettings(**settings),
                 tables,
                 through or await entries(),
-                lambda: oauth.client,
                 None,
                 tmp_path / "data",
             )

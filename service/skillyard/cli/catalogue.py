@@ -24,7 +24,10 @@ SUMMARY_CHARACTERS = 100
 @click.argument("query", nargs=-1)
 @click.option("--limit", type=click.IntRange(1), help="How many to show.  [default: all, or 10 with a query]")
 @click.option(
-    "--format", "tools", type=click.Choice(["openai", "responses", "anthropic"]), help="Print tool definitions."
+    "--format",
+    "tools",
+    type=click.Choice(["openai", "responses", "anthropic", "gemini", "bedrock"]),
+    help="Print tool definitions.",
 )
 @click.option("--index", metavar="URL", help="Search this index of shared skills, not the installed ones.")
 @runtime_options

@@ -161,8 +161,7 @@ def _with_vault(flags: Mapping[str, Any], action: Callable[["StoredVault", str],
     async def opened(database: "Database", settings: "Settings") -> Value:
         data, entries = Path(settings.data).expanduser(), SqlEntries(database)
         host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host
-        async with httpx.AsyncClient() as client:
-            vault = await open_vault(settings.vault, settings.oauth, entries, lambda: client, settings.public_url, data)
-            return await action(vault, str(httpx.URL(scheme="http", host=host, port=settings.port)))
+        vault = await open_vault(settings.vault, settings.oauth, entries, settings.public_url, data)
+        return await action(vault, str(httpx.URL(scheme="http", host=host, port=settings.port)))
 
     return with_database(flags, opened)

@@ -40,12 +40,12 @@ async def _run_all(runtime: "Runtime", name: str | None, as_json: bool, out: Tex
 
     async with runtime:
         snapshot = runtime.catalog.snapshot
-        problems, skills = broken_files(snapshot), list(snapshot.skills.values())
+        problems, skills = broken_files(snapshot), list(snapshot.all_skills.values())
         if name is None:
             own = [skill for skill in skills if not _is_bundled(skill)]
             skills = own if own or problems else skills
-        elif name in snapshot.skills:
-            problems, skills = [], [snapshot.skills[name]]
+        elif name in snapshot.all_skills:
+            problems, skills = [], [snapshot.all_skills[name]]
             if not skills[0].examples:
                 raise NotFound(f"{name} has no examples. Give it some with @skill(examples=[...]).")
         else:

@@ -72,6 +72,8 @@ class CallPlace(Struct, frozen=True):
     batch: int
     step_id: str
     status: str
+    # As a search gives it, in JSON.
+    entry: bytes
 
 
 class CallQuery(Struct, frozen=True):

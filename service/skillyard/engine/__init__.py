@@ -33,7 +33,7 @@ from skillyard.engine.step.plan import (
 )
 from skillyard.engine.task.files import current_files, file_chunks, one_chunk, read_bytes, with_data
 from skillyard.engine.task.jobs import Submission
-from skillyard.engine.task.resolving import Resolution
+from skillyard.engine.task.resolving import Resolution, find_call
 from skillyard.engine.wait.questions import APPROVAL, Decision
 from skillyard.engine.wait.text import read_answer
 
@@ -74,6 +74,7 @@ __all__ = [
     "engine_port",
     "explained",
     "file_chunks",
+    "find_call",
     "has_batch",
     "needs_approval",
     "one_chunk",

@@ -17,7 +17,6 @@ from skillyard.core.skills import Loaded, Problem
 from skillyard.runtime.storage import private_paths
 from skillyard.runtime.watching import changes, fingerprint
 from skillyard.settings import Settings
-from skillyard.settings.policies import policy_tables
 from skillyard.sources.flows import FlowFiles
 from skillyard.sources.folders import folder_skills, is_skill_folder, scan_folders
 from skillyard.sources.functions import resources_of
@@ -86,7 +85,6 @@ class Directory:
 class Directories:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._catalog = catalog
-        catalog.set_policies(policy_tables(settings.policy, settings.config))
         sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings), Path(settings.data))
         self._directories = [
             Directory(path, sandbox.hidden, sandbox.shared) for path in dict.fromkeys(_chosen(settings))

@@ -1,5 +1,6 @@
 """On PostgreSQL, spreads runs and webhook deliveries over every process that works jobs."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -20,7 +21,8 @@ DELIVERIES_AT_ONCE = 256
 
 async def open_jobs(settings: Settings) -> "JobQueue | None":
     url = postgres_url(settings)
-    if url is None:
+    # psycopg refuses Windows' own event loop, which subprocesses need. With no queue, each replica does its own runs.
+    if url is None or isinstance(asyncio.get_running_loop(), getattr(asyncio, "ProactorEventLoop", ())):
         return None
     try:
         from skillyard.store.jobs import JobQueue

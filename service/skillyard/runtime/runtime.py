@@ -23,6 +23,7 @@ from skillyard.runtime.retention import Retention
 from skillyard.runtime.storage import has_database, open_blobs, open_database
 from skillyard.search import SkillSearch
 from skillyard.settings import Settings
+from skillyard.settings.policies import policy_tables
 from skillyard.sources.flows import check_flows
 from skillyard.sources.functions import resources_of
 from skillyard.sources.knowledge.bases import Knowledge
@@ -57,6 +58,7 @@ class Runtime:
     outbox: Outbox
     jobs: "JobQueue | None"
     metrics: Metrics
+    retention: Retention
 
     def __init__(
         self, settings: Settings, purpose: Purpose, catalog: Catalog | None = None, model: Model | None = None
@@ -65,6 +67,7 @@ class Runtime:
         self.settings = settings
         self.catalog = catalog or Catalog()
         self.catalog.checks = [check_flows]
+        self.catalog.set_policies(policy_tables(settings.policy, settings.config))
         self.is_started = False
         # Where the service listens, once that is known.
         self.own_address: str | None = None
@@ -159,9 +162,7 @@ class Runtime:
         settings, data = self.settings, Path(self.settings.data).expanduser()
         self.keys = Keys(entries, settings.api_key)
         await self.keys.refresh()
-        self.vault = await open_vault(
-            settings.vault, settings.oauth, entries, self.http_client, settings.public_url, data
-        )
+        self.vault = await open_vault(settings.vault, settings.oauth, entries, settings.public_url, data)
         self.egress = Egress(settings.egress)
         for part in self.vault, self.egress:
             self._stack.push_async_callback(part.aclose)
@@ -183,6 +184,7 @@ class Runtime:
         github = GitHubHooks(settings.webhooks.github_api, self.vault, self.http_client)
         self.triggers = Triggers(self.engine, self.vault, github, settings.public_url)
         self.outbox = Outbox(settings.webhooks, entries, self.vault, self.egress)
+        self.retention = Retention(settings.retention_days, database, services.blobs, settings.idle_retention_days)
         database.listen(services.wakeups.ring)
         self.engine.start(recover=self._purpose == "serve")
         if settings.reload:
@@ -197,10 +199,8 @@ class Runtime:
         loops.start("Ending the streams of revoked keys", self.keys.end_revoked_streams)
         loops.start("Delivering webhooks", lambda: self.outbox.run_forever(deliver=deliver))
         loops.start("Running schedules", self.triggers.schedules.run_forever)
-        if settings.retention_days:
-            loops.start(
-                "Deleting old tasks", Retention(settings.retention_days, database, services.blobs).prune_forever
-            )
+        loops.start("Deleting old tasks", self.retention.prune_forever)
+        loops.start("Indexing calls", services.store.index.keep_up)
 
     def _address(self) -> str:
         settings = self.settings

@@ -3,8 +3,8 @@
 import jsonschema_rs
 
 from skillyard.core.errors import DefinitionError
+from skillyard.core.pointers import pointer_to
 from skillyard.core.values import Json, JsonObject
-from skillyard.schema.walk import pointer
 from skillyard.schema.wording import clip, listing, show
 
 TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
@@ -33,7 +33,7 @@ def _explain(error: Exception) -> str:
             f"The schema refers to something that is not in it: {clip(error.message, 300)}. "
             "Nothing is fetched, so put what a $ref needs under $defs, and name only a standard draft in $schema."
         )
-    return f"The schema is not valid at #{pointer(tuple(error.instance_path))}: {_reason(error)}."
+    return f"The schema is not valid at #{pointer_to(error.instance_path)}: {_reason(error)}."
 
 
 def _reason(error: jsonschema_rs.ValidationError) -> str:

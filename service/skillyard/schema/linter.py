@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from skillyard.core.errors import DefinitionError
+from skillyard.core.pointers import pointer_to
 from skillyard.core.values import JsonObject
 from skillyard.schema.compiler import compile_schema
 from skillyard.schema.faults import find_faults
 from skillyard.schema.node import Document, Node
-from skillyard.schema.walk import pointer, walk
+from skillyard.schema.walk import walk
 from skillyard.schema.wording import clip, nearest, show
 
 # jsonschema lists only the keywords that assert something by themselves.
@@ -31,7 +32,7 @@ def lint(schema: JsonObject) -> list[str]:
     draft = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     keywords = _OTHER_KEYWORDS.union(draft.VALIDATORS)
     problems = [
-        f"#{pointer(tuple(error.absolute_path))}: {clip(error.message, 300)}."
+        f"#{pointer_to(error.absolute_path)}: {clip(error.message, 300)}."
         for error in draft(draft.META_SCHEMA).iter_errors(schema)
     ]
     document = Document(schema)
@@ -39,7 +40,7 @@ def lint(schema: JsonObject) -> list[str]:
     for place, part in walk(schema):
         node = document.node(place, part)
         found = (*_unknown_keywords(part, keywords), *_undeclared_names(node, declared), *_failing_default(node))
-        problems += [f"#{pointer(place)}: {problem}" for problem in found]
+        problems += [f"#{pointer_to(place)}: {problem}" for problem in found]
     return problems
 
 

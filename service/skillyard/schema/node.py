@@ -6,9 +6,10 @@ from urllib.parse import quote, urlsplit
 
 import jsonschema_rs
 
+from skillyard.core.pointers import pointer_to
 from skillyard.core.values import Json, JsonObject
 from skillyard.schema.compiler import compile_schema
-from skillyard.schema.walk import pointer, resolve
+from skillyard.schema.walk import resolve
 from skillyard.schema.wording import Place
 
 _SINCE = {
@@ -64,7 +65,7 @@ class Node:
 
     @cached_property
     def validator(self) -> jsonschema_rs.Validator:
-        return self.document.compile({"$ref": f"{self.document.address}#{quote(pointer(self.place))}"})
+        return self.document.compile({"$ref": f"{self.document.address}#{quote(pointer_to(self.place))}"})
 
     def holds(self, value: Json) -> bool:
         return not self.forbids_all and (not self.schema or self.validator.is_valid(value))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from urllib.parse import unquote, urldefrag, urljoin
 
+from skillyard.core.pointers import locate
 from skillyard.core.values import Json, JsonObject
 from skillyard.schema.wording import Place
 
@@ -46,10 +47,6 @@ def walk(schema: Json, place: Place = ()) -> Iterator[tuple[Place, JsonObject]]:
             yield from walk(value, (*place, keyword))
 
 
-def pointer(place: Place) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in place)
-
-
 def resolve(root: JsonObject, place: Place, reference: str) -> tuple[Place, Json] | None:
     """What a `$ref` at `place` names within `root`: a pointer, an anchor or an `$id`. None if it is not there."""
     with suppress(LookupError, StopIteration, TypeError, ValueError):
@@ -61,10 +58,8 @@ def resolve(root: JsonObject, place: Place, reference: str) -> tuple[Place, Json
                 for at, schema in walk(target, start)
                 if fragment in (schema.get("$anchor"), schema.get("$dynamicAnchor"), _id(schema)[1:])
             )
-        for token in unquote(fragment).split("/")[1:]:
-            step: Json = int(token) if isinstance(target, list) else token.replace("~1", "/").replace("~0", "~")
-            start, target = (*start, step), target[step]
-        return start, target
+        steps, found = locate(target, unquote(fragment))
+        return (*start, *steps), found
     return None
 
 

@@ -38,6 +38,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     database: Annotated[str | None, _is("`postgresql://…` or `sqlite:///PATH`. By default in `data`.")] = None
     artifacts: Annotated[str | None, _is("`s3://BUCKET/PREFIX`, reached by `AWS_*`. By default in `data`.")] = None
     retention_days: Annotated[float, Meta(gt=0, description="Then finished tasks are deleted.")] | None = None
+    idle_retention_days: Annotated[float, Meta(gt=0, description="Then idle tasks are deleted.")] | None = None
     skills: Annotated[tuple[str, ...] | None, _is("Skills directories. By default `skills`, if there is one.")] = None
     bundled: Annotated[bool, _is("Offer the bundled skills.")] = True
     reload: Annotated[bool, _is("Take up changes in the skills directories while serving.")] = False

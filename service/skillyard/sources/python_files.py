@@ -29,12 +29,12 @@ class PythonFiles:
             if kept and not faults and not _same(kept, loaded):
                 faults = _broken_imports(module, modules)
             if faults and kept and (kept.skills or kept.hooks):
-                in_use, note = kept_skills(kept.skills, kept_content, module._content or b"")
+                in_use, note = kept_skills(kept.skills, kept_content, module.content or b"")
                 note = "" if _same(kept, loaded) else note
                 faults = [Problem(fault.source, fault.message + note, fault.line) for fault in faults]
                 self._last_good[name], loaded = earlier[name], Loaded(in_use, hooks=kept.hooks)
             else:
-                self._last_good[name] = loaded, module._content or b""
+                self._last_good[name] = loaded, module.content or b""
             files.append(loaded)
             problems += faults
         skills = {skill: None for loaded in files for skill in loaded.skills}

@@ -32,15 +32,15 @@ class Module:
         self.failure: BaseException | None = None
         self._package = package
         self._namespace: ModuleType | None = None
-        self._content: bytes | None = None
+        self.content: bytes | None = None
         try:
-            self._content = path.read_bytes()
+            self.content = path.read_bytes()
         except OSError as error:
             self.failure = error
 
     def has_changed(self) -> bool:
         try:
-            return self.path.read_bytes() != self._content
+            return self.path.read_bytes() != self.content
         except OSError:
             return True
 
@@ -74,7 +74,7 @@ class Module:
             sys.modules[namespace.__name__] = earlier or namespace
 
     def _source(self) -> bytes | str:
-        content = self._content or b""
+        content = self.content or b""
         # Python reads bytes by their `coding:` line, but knows neither UTF-16 nor UTF-32.
         return decode_text(content) if b"\0" in content else content
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import msgspec
@@ -154,7 +155,7 @@ class Harness:
             raise error
 
     async def _call(self, skill: Skill, arguments: JsonObject, may_resume: bool = True) -> CallResult:
-        self._publish(Rank.PROGRAM, [skill])
+        self._publish(Rank.PROGRAM, [replace(skill, internal=False) if skill.internal else skill])
         task = self._task = self._task or await self._new_task()
         await self._put_state(task, skill.name)
         calls = [{"name": skill.name, "arguments": {"$literal": normalise(arguments)}}]

@@ -53,7 +53,9 @@ class Verdict(Struct):
 
 def example_runtime(settings: Settings) -> Runtime:
     """It has the skills that `settings` give, but loads no model and writes no file."""
-    return Runtime(msgspec.structs.replace(settings, model="none", embeddings=None, reload=False), "inspect")
+    policy = {glob: msgspec.structs.replace(table, approval=None) for glob, table in settings.policy.items()}
+    chosen = msgspec.structs.replace(settings, model="none", embeddings=None, reload=False, policy=policy)
+    return Runtime(chosen, "inspect")
 
 
 def cases_of(skill: Skill) -> list[Case]:
@@ -125,13 +127,17 @@ class _Trial:
         if self._skill.name in mocks:
             raise SkillError(f"{self._skill.name} is the skill under test, so it cannot be mocked.")
         # A tool's effects happen in another process, where nothing could hold them back.
-        remote = [name for name, skill in snapshot.skills.items() if skill.source.startswith("mcp.")]
-        registered = dict(snapshot.registered)
+        remote = [name for name, skill in snapshot.all_skills.items() if skill.source.startswith("mcp.")]
+        registered, internal = dict(snapshot.registered), dict(snapshot.internal)
         for name in {*mocks, *remote}:
             run = partial(self._stand_in, name)
-            known = snapshot.skills.get(name) or Skill(name=name, description="", parameters={}, run=run)
-            registered[name] = Registered(dataclasses.replace(known, run=run, credentials=()))
-        return dataclasses.replace(snapshot, registered=registered)
+            known = snapshot.all_skills.get(name) or Skill(name=name, description="", parameters={}, run=run)
+            mocked = Registered(dataclasses.replace(known, run=run, credentials=()))
+            (internal if known.internal else registered)[name] = mocked
+        # The skill under test is called from outside, even if it is internal.
+        if self._skill.name in internal:
+            registered[self._skill.name] = internal[self._skill.name]
+        return dataclasses.replace(snapshot, registered=registered, internal=internal)
 
     async def _stand_in(self, name: str, *_: object) -> Json:
         self._called.add(name)

@@ -56,7 +56,7 @@ class Examples(pytest.Collector):
         snapshot = runtime.catalog.snapshot
         for number, problem in enumerate(broken_files(snapshot), 1):
             yield Check.from_parent(self, name=f"loading[{number}]", faults=lambda problem=problem: [str(problem)])
-        for skill in snapshot.skills.values():
+        for skill in snapshot.all_skills.values():
             for case in cases_of(skill):
                 yield Check.from_parent(
                     self,

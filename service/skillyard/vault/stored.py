@@ -1,10 +1,10 @@
 """The vault that keeps its secrets in the store."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
@@ -30,9 +30,6 @@ from skillyard.vault.refresh import Refresher
 from skillyard.vault.settings import OAuthSettings, VaultSettings
 from skillyard.vault.tokens import Refused, Tokens
 
-if TYPE_CHECKING:
-    import httpx
-
 logger = logging.getLogger("skillyard.vault")
 
 
@@ -47,13 +44,12 @@ async def open_vault(
     settings: VaultSettings,
     providers: Mapping[str, OAuthSettings],
     entries: Entries,
-    client: Callable[[], "httpx.AsyncClient"],
     public_url: str | None,
     data: Path,
 ) -> "StoredVault":
     """Raises `SettingsError`, having written nothing, if a stored secret needs a key that is not given."""
     box = Box(KeyRing(settings, data), entries)
-    vault = StoredVault(box, providers, Tokens(client), public_url)
+    vault = StoredVault(box, providers, Tokens(), public_url)
     if await box.check():
         logger.warning("The vault still uses an earlier key. Run `skillyard credentials rotate`.")
     return vault

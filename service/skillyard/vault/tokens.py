@@ -44,8 +44,6 @@ class _Answer(msgspec.Struct):
 
 
 class Tokens:
-    def __init__(self, *_: object) -> None: ...
-
     async def link(
         self, provider: OAuthProvider, redirect_uri: str, scopes: tuple[str, ...], state: str, verifier: str
     ) -> str:

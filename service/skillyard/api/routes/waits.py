@@ -1,5 +1,9 @@
-"""Ending a call's wait from outside: by an answer, or by a POST to its callback."""
+"""Moving a call on from outside: by an answer, by a POST to its callback, or by saying what an unknown one did."""
 
+from msgspec import Raw
+from skillyard.api.bodies import parse_json
+from skillyard.api.routes.calls import FoundCall
+from skillyard.engine import Resolution, find_call
 from typing import Annotated, Literal
 
 from litestar import Response, post
@@ -22,6 +26,13 @@ class AnswerRequest(Struct):
     values: Json = None
     reason: Annotated[str, Meta(max_length=10_000)] | UnsetType | None = UNSET
     arguments: Annotated[JsonObject, Meta(description="New values for editable arguments.")] | UnsetType | None = UNSET
+
+
+class Resolved(Struct):
+    """`step` is the resume step, if one was asked for."""
+
+    call: FoundCall
+    step: Step | None
 
 
 class CallbackReceipt(Struct):
@@ -68,8 +79,20 @@ async def post_callback(
     request: ApiRequest, runtime: TheRuntime, task_id: FromPath[str], token: FromPath[str]
 ) -> CallbackReceipt:
     """Give a waiting call its result, at the address that `ctx.callback` made. The first body counts."""
-    await runtime.engine.post_callback(task_id, token, await request.json())
+    body = parse_json(await request.content(), request.header_values.get("content-type", ""), runtime.settings.limits)
+    await runtime.engine.post_callback(task_id, token, body)
     return CallbackReceipt("accepted")
 
 
-routes = [answer_interaction, post_callback]
+@post("/v1/tasks/{task_id:str}/resolve", operation_id="resolveCall", status_code=200, conflicts=True, keyed=True)
+async def resolve_call(
+    request: ApiRequest, runtime: TheRuntime, caller: TheCaller, task_id: FromPath[str], data: JSONBody[Resolution]
+) -> Response[Resolved]:
+    """Settle a call whose status is `unknown`, once. With `resume`, the calls that were skipped for it run."""
+    resumed = await runtime.engine.resolve(caller, task_id, data, request.idempotency_key(data))
+    step = Raw(await resumed.reply()) if resumed else None
+    place = await find_call(runtime.engine.services, task_id, data)
+    return json_reply({"call": Raw(place.entry), "step": step})
+
+
+routes = [answer_interaction, post_callback, resolve_call]

@@ -74,17 +74,18 @@ async def read_replayed(store: Store, task_id: str, after: int) -> AsyncIterator
 async def follow(
     store: Store, wakeups: Wakeups, task_id: str, after: int, step_id: str | None = None
 ) -> AsyncIterator[list[Event[msgspec.Raw]]]:
-    """Pages of events, until the step finishes or, with no step, until `task.finished` is the log's last event."""
-    at_finish = False
+    """Pages of events, until the step finishes or, with no step, until the task has finished or is deleted."""
+    at_finish = is_quiet = False
     with wakeups.watch(task_id) as wakeup:
         while True:
             events = [decode_event(line) for line in await store.events(task_id, after, PAGE_EVENTS)]
             if not events:
-                if at_finish:
+                if at_finish or (is_quiet and step_id is None and await store.tenant_of(task_id) is None):
                     return
                 await wakeup.wait(POLL_SECONDS)
+                is_quiet = True
                 continue
-            after = events[-1].id
+            after, is_quiet = events[-1].id, False
             if step_id is None:
                 at_finish = events[-1].type == "task.finished"
             else:

@@ -33,7 +33,7 @@ from skillyard.engine.step.plan import Plan, Request, check_size, decode_plan
 from skillyard.engine.step.report import report, with_images
 from skillyard.engine.task import state
 from skillyard.engine.task.writer import TaskWriter
-from skillyard.engine.wait.waits import end_due_waits
+from skillyard.engine.wait.waits import clear_alarm, end_due_waits
 
 # Asks the task's model what to do next. A `SkillyardError` ends the task.
 Agent: TypeAlias = Callable[[ActiveStep], Awaitable[Completion]]
@@ -140,9 +140,7 @@ class _Run:
                     break
         finally:
             writer.step = None
-            if writer.alarm:
-                writer.alarm.cancel()
-                writer.alarm = None
+            clear_alarm(writer)
         # A call may have been undone or resolved since it finished.
         return [step.replay.calls[entry.id].entry or entry for entry in entries]
 
@@ -166,9 +164,8 @@ class _Run:
         if self._root.running or self._has_heard:
             self._has_heard = False
             return True
-        waits = [wait for wait in progress.waits if wait.is_awaited]
-        needs_outsider = progress.interactions or any(wait.kind == "callback" for wait in waits)
-        if needs_outsider or progress.woken or writer.is_closing or writer.failure or left <= 0:
+        waits = [wait for wait in progress.waits if wait.kind != "callback"]
+        if progress.woken or writer.is_closing or writer.failure or left <= 0:
             return False
         if not any(wait.kind == "limit" or (wait.until - now()).total_seconds() <= left for wait in waits):
             return False

@@ -35,7 +35,7 @@ class Resolution(Struct, forbid_unknown_fields=True):
     resume: Annotated[bool, Meta(description="Also run the calls that were skipped because of it.")] = False
 
 
-async def find_unknown(services: Services, task_id: str, resolution: Resolution) -> CallPlace:
+async def find_call(services: Services, task_id: str, resolution: Resolution) -> CallPlace:
     places = await services.store.calls_named(task_id, resolution.call_id)
     if resolution.step_id is not None:
         step = await services.store.step(task_id, resolution.step_id)
@@ -45,9 +45,14 @@ async def find_unknown(services: Services, task_id: str, resolution: Resolution)
     if len(places) > 1:
         steps = [place.step_id for place in places]
         raise Conflict(f"{len(places)} calls have that id. Say which with step_id.", details={"step_ids": steps})
-    if places[0].status != "unknown":
-        raise Conflict(f"Only an unknown call can be resolved, and this one is {places[0].status}.")
     return places[0]
+
+
+async def find_unknown(services: Services, task_id: str, resolution: Resolution) -> CallPlace:
+    place = await find_call(services, task_id, resolution)
+    if place.status != "unknown":
+        raise Conflict(f"Only an unknown call can be resolved, and this one is {place.status}.")
+    return place
 
 
 async def resolve(writer: TaskWriter, caller: Caller, resolution: Resolution) -> Plan | None:

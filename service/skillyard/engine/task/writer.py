@@ -1,5 +1,6 @@
 """The one writer that each open task has in this process."""
 
+from datetime import datetime
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -51,7 +52,7 @@ class TaskWriter:
         self.poke = partial(poke, task.tenant, task.task_id)
         self.failure: SkillyardError | None = None
         self.step: RunningStep | None = None
-        self.alarm: asyncio.TimerHandle | None = None
+        self.alarm: tuple[datetime, asyncio.Handle] | None = None
         self.is_closing = False
         self.files: dict[str, Artifact] | None = None
         self.has_stored_step = task.progress.step_unfinished

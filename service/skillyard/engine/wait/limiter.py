@@ -57,10 +57,10 @@ class Shared(NamedTuple):
 class Ticket:
     """A call's place in a queue, and then its turn. Without `needs_slot` it counts only towards the rate."""
 
-    def __init__(self, queue: "_Queue", key: str, needs_slot: bool, on_turn: Callable[[], None]) -> None:
+    def __init__(self, queue: "_Queue", key: str, needs_slot: bool) -> None:
         self.key = key
         self.needs_slot = needs_slot
-        self.on_turn = on_turn
+        self.on_turn: Callable[[], None] | None = None
         self.queued_at = time.time()
         self.granted_at: float | None = None
         self.considered = asyncio.Event()
@@ -90,7 +90,7 @@ class Limiter:
         self._queues: dict[tuple[asyncio.AbstractEventLoop, str, str], _Queue] = {}
 
     def ticket(
-        self, shared: Shared, limit: Limit, tenant: str, key: str, needs_slot: bool, on_turn: Callable[[], None]
+        self, shared: Shared, limit: Limit, tenant: str, key: str, needs_slot: bool
     ) -> Ticket:
         """The ticket that the call with this key already has, or else a new one at the back of the queue."""
         place = asyncio.get_running_loop(), tenant if limit.per_tenant else SERVICE_TENANT, limit.name
@@ -99,7 +99,7 @@ class Limiter:
         queue = self._queues[place]
         queue.limit = limit
         if key not in queue.unclaimed:
-            queue.unclaimed[key] = Ticket(queue, key, needs_slot, on_turn)
+            queue.unclaimed[key] = Ticket(queue, key, needs_slot)
             queue.wake()
         return queue.unclaimed[key]
 
@@ -228,7 +228,7 @@ class _Queue:
         if ticket.needs_slot:
             self.running.add(ticket)
         ticket.granted.set()
-        if ticket.considered.is_set():
+        if ticket.on_turn:
             ticket.on_turn()
 
     async def _is_alive(self, share: _Share) -> bool:

@@ -52,13 +52,13 @@ def end_wait(writer: TaskWriter, wait: AnyWait, ending: Ending, at_once: bool = 
         writer.step.hear(ending)
     elif isinstance(wait, Interaction) or wait.is_awaited or writer.task.progress.step_unfinished:
         state.wake(writer.task)
+        if writer.step:
+            writer.step.end_hold()
 
 
 def end_due_waits(writer: TaskWriter) -> None:
     """End each wait whose time or whose turn has come. It also gives a queued call its place in this process."""
-    if writer.alarm:
-        writer.alarm.cancel()
-        writer.alarm = None
+    clear_alarm(writer)
     moment = now()
     for wait in writer.task.progress.open_waits:
         if isinstance(wait, Wait) and wait.limit and _ticket_of(writer, wait, wait.limit).granted.is_set():
@@ -96,14 +96,16 @@ async def how_it_ended(writer: TaskWriter, wait_id: str) -> Ended | None:
     return None
 
 
-def ticket_for(writer: TaskWriter, limit: Limit, key: str, needs_slot: bool) -> Ticket:
+def ticket_for(writer: TaskWriter, limit: Limit, call_id: str, needs_slot: bool) -> Ticket:
     services = writer.services
     shared = Shared(services.store, services.entries, services.limits.lease_seconds)
-    return services.limiter.ticket(shared, limit, writer.task.tenant, key, needs_slot, writer.poke)
+    return services.limiter.ticket(shared, limit, writer.task.tenant, ticket_key(writer, call_id), needs_slot)
 
 
 def _ticket_of(writer: TaskWriter, wait: Wait, limit: Limit) -> Ticket:
-    return ticket_for(writer, limit, ticket_key(writer, wait.call_id), wait.needs_slot)
+    ticket = ticket_for(writer, limit, wait.call_id, wait.needs_slot)
+    ticket.on_turn = writer.poke
+    return ticket
 
 
 def ticket_key(writer: TaskWriter, call_id: str) -> str:
@@ -126,9 +128,13 @@ def _close(writer: TaskWriter, wait: AnyWait, ending: Ending, step_id: str | Non
 
 def _set_alarm(writer: TaskWriter, until: datetime) -> None:
     """Only a running step has one. For a task at rest, the store keeps the time."""
-    loop = asyncio.get_running_loop()
-    when = loop.time() + (until - now()).total_seconds()
-    if writer.step and (writer.alarm is None or when < writer.alarm.when()):
-        if writer.alarm:
-            writer.alarm.cancel()
-        writer.alarm = loop.call_at(when, end_due_waits, writer)
+    if writer.step and (writer.alarm is None or until < writer.alarm[0]):
+        clear_alarm(writer)
+        seconds = (until - now()).total_seconds()
+        writer.alarm = until, asyncio.get_running_loop().call_later(seconds, end_due_waits, writer)
+
+
+def clear_alarm(writer: TaskWriter) -> None:
+    if writer.alarm:
+        writer.alarm[1].cancel()
+        writer.alarm = None

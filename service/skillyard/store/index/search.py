@@ -54,7 +54,7 @@ class SqlIndex:
 
     async def calls_named(self, task_id: str, call_id: str) -> list[CallPlace]:
         await self.indexer.catch_up_tasks([task_id])
-        select = "SELECT batch, step_id, status FROM calls WHERE task_id = ? AND id_digest = ? ORDER BY batch"
+        select = "SELECT batch, step_id, status, entry FROM calls WHERE task_id = ? AND id_digest = ? ORDER BY batch"
         return [CallPlace(*row) for row in await self._fetch(select, (task_id, digest(call_id)))]
 
     async def call_counts(self, task_ids: Sequence[str]) -> dict[str, dict[str, int]]:

@@ -25,13 +25,14 @@ async def take_turn(call: ActiveCall) -> None:
     if earlier and earlier.ending and earlier.ending.action == "expire":
         raise _busy(call.limit)
     needs_slot = limit.name not in call.slots
-    ticket = ticket_for(step.writer, limit, ticket_key(step.writer, call.id), needs_slot)
+    ticket = ticket_for(step.writer, limit, call.id, needs_slot)
     if not ticket.granted.is_set():
         await call.unless_stopped(ticket.considered.wait())
     if not ticket.granted.is_set() and call.limit.wait and not call.stopped:
         if call.may_wait:
             until = earlier.wait.until if earlier else after(call.limit.wait)
             step.open_wait(Wait(call.id, "limit", until, new_id(), limit=limit, needs_slot=needs_slot))
+            ticket.on_turn = step.writer.poke
             raise Waiting
         await call.unless_stopped(_granted(ticket, call.limit.wait))
     if not ticket.granted.is_set():
