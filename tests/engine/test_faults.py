@@ -64,13 +64,18 @@ async def approve(client, step):
 async def test_what_is_passed_on_is_real_and_what_is_shown_is_redacted(serve, skills, received):
     client = await serve(*skills)
     use_secret()
-    step = await client.calls(call("advise", "a"), call("take", text={"$result": "a"}), call("relay", source="advise", target="take"))
+    step = await client.calls(
+        call("advise", "a"), call("take", text={"$result": "a"}), call("relay", source="advise", target="take")
+    )
     assert received == [COMMAND] * 2
     assert (results(step)[0]["result"], results(step)[0]["redacted"]) == ("apt install [redacted]ql", True)
     assert SECRET not in str(await client.events(step["task_id"]))
 
 
-@pytest.mark.parametrize(("source", "content"), [(call("echo", "a", text=COMMAND), COMMAND), (call("advise", "a"), "apt install [redacted]ql")])
+@pytest.mark.parametrize(
+    ("source", "content"),
+    [(call("echo", "a", text=COMMAND), COMMAND), (call("advise", "a"), "apt install [redacted]ql")],
+)
 async def test_a_file_has_the_callers_own_text_and_any_other_change_is_reported(serve, skills, source, content):
     client = await serve(*skills, bundled=True)
     use_secret()
@@ -81,7 +86,10 @@ async def test_a_file_has_the_callers_own_text_and_any_other_change_is_reported(
 
 @pytest.mark.parametrize(
     "calls",
-    [[call("advise", "a"), call("take_if_approved", text={"$result": "a"})], [call("relay", source="advise", target="take_if_approved")]],
+    [
+        [call("advise", "a"), call("take_if_approved", text={"$result": "a"})],
+        [call("relay", source="advise", target="take_if_approved")],
+    ],
 )
 async def test_a_redacted_result_that_is_needed_again_fails_the_call(serve, skills, received, calls):
     client = await serve(*skills)
@@ -104,7 +112,12 @@ async def test_an_approval_whose_arguments_hold_a_secret_survives_a_restart(tmp_
 @pytest.mark.parametrize("ending", ["approve", "cancel"])
 async def test_a_task_whose_large_result_is_lost_can_end(serve, skills, tmp_path, ending):
     client = await serve(*skills, limits=SMALL)
-    step = await client.calls(call("large", "l"), call("take_if_approved", "t", text="hi"), call("take", after=["t"], text={"$result": "l"}), call("echo", after=["l", "t"], text="only after"))
+    step = await client.calls(
+        call("large", "l"),
+        call("take_if_approved", "t", text="hi"),
+        call("take", after=["t"], text={"$result": "l"}),
+        call("echo", after=["l", "t"], text="only after"),
+    )
     shutil.rmtree(tmp_path / "data/artifacts")
     if ending == "cancel":
         assert (await client.ok("POST", f"/v1/tasks/{step['task_id']}/cancel"))["status"] == "cancelled"
@@ -116,7 +129,9 @@ async def test_a_file_with_the_name_of_the_services_folder_loses_no_result(serve
     picture = skill(lambda: {"chart": Image(b"\x89PNG", "image/png")}, name="picture")
     client = await serve(picture, *skills, bundled=True, limits={"inline_result_bytes": 500})
     files = [call("write_file", path=name, content="mine") for name in ("results", "images")]
-    step = await client.calls(*files, call("large", "l"), call("take", text={"$result": "l"}), call("picture"), mode="sequential")
+    step = await client.calls(
+        *files, call("large", "l"), call("take", text={"$result": "l"}), call("picture"), mode="sequential"
+    )
     assert outcomes(step)[3] == 1000
     assert set(outcomes(step)[4]["chart"]) == {"type", "artifact_id", "path", "media_type"}
 

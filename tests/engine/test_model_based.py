@@ -222,7 +222,9 @@ def check(world, entries):
 def check_undone(specs, entries):
     for spec in specs:
         entry = entries.get(spec.name, {})
-        assert not ("undo" in spec.options and entry.get("status") == "succeeded" and "undo_error" not in entry), spec.name
+        assert not ("undo" in spec.options and entry.get("status") == "succeeded" and "undo_error" not in entry), (
+            spec.name
+        )
         check_undone(spec.children, entries)
 
 

@@ -45,7 +45,9 @@ class TestApproval:
         return refund
 
     async def test_it_asks_only_when_the_rule_holds_for_the_validated_arguments(self, serve, refund):
-        step = await (await serve(refund)).calls(call("refund", order="a", amount="100"), call("refund", order="b", amount="101"))
+        step = await (await serve(refund)).calls(
+            call("refund", order="a", amount="100"), call("refund", order="b", amount="101")
+        )
         assert outcomes(step) == [["a", 100], ("waiting", None)]
 
     async def test_a_rule_that_raises_asks(self, serve):
@@ -89,7 +91,12 @@ class TestRetry:
         client = await serve(made)
         step = await client.calls(call("flaky"))
         attempts = min(failures + 1, 3)
-        assert (outcomes(step), results(step)[0]["attempts"], len(tries), len(set(tries))) == ([expected], attempts, attempts, 1)
+        assert (outcomes(step), results(step)[0]["attempts"], len(tries), len(set(tries))) == (
+            [expected],
+            attempts,
+            attempts,
+            1,
+        )
         events = await client.events(step["task_id"], "call.retrying")
         assert [event["data"]["attempt"] for event in events] == list(range(1, attempts))
 
@@ -122,7 +129,10 @@ class TestRetry:
         step = await (await serve(soon, never)).calls(call("soon"), call("never"))
         assert outcomes(step) == [("waiting", None), ("failed", "rate_limited")]
         (wait,) = step["additional_output"]["waits"]
-        assert (wait["kind"], datetime.fromisoformat(wait["until"]) > datetime.now(UTC) + timedelta(seconds=60)) == ("retry", True)
+        assert (wait["kind"], datetime.fromisoformat(wait["until"]) > datetime.now(UTC) + timedelta(seconds=60)) == (
+            "retry",
+            True,
+        )
 
     async def test_a_parent_that_is_tried_again_repeats_only_the_child_that_failed(self, serve):
         first, first_tries = flaky(0, "first")
@@ -278,7 +288,9 @@ class TestReconcile:
     )
     async def test_what_the_reconciler_finds_is_the_outcome(self, serve, finding, expected):
         skills, asked, keys = self.skills(finding, retry=QUICK, limit=Limit("pay", concurrent=1))
-        step = await (await serve(*skills)).calls(call("charge", "c", amount="5"), call("next", after=["c"]), skills=["charge", "next"])
+        step = await (await serve(*skills)).calls(
+            call("charge", "c", amount="5"), call("next", after=["c"]), skills=["charge", "next"]
+        )
         assert outcomes(step) == [*expected, ("skipped", "dependency_failed")][:2]
         assert asked == [({"amount": 5}, keys[0])] and len(keys) == 1
 
@@ -352,7 +364,13 @@ UNDONE = ("undone", "undone")
 class TestUndo:
     async def test_a_failure_undoes_the_rest_last_first_and_starts_nothing_more(self, serve):
         trip = Trip()
-        calls = call("book", what="a"), call("book", what="final"), call("book", what="b"), call("fail"), call("book", what="c")
+        calls = (
+            call("book", what="a"),
+            call("book", what="final"),
+            call("book", what="b"),
+            call("fail"),
+            call("book", what="c"),
+        )
         step = await (await serve(*trip.skills)).calls(*calls, mode="sequential", on_failure="undo")
         assert outcomes(step) == [UNDONE, "FINAL", UNDONE, ("failed", "sold_out"), ("skipped", "dependency_failed")]
         assert results(step)[1]["undo_error"]["message"] == "It cannot be refunded."
@@ -424,5 +442,7 @@ class TestUndo:
 
     async def test_a_provider_undoes_too(self):
         trip = Trip()
-        entries = await Provider(trip.skills).batch([call("book", what="a"), call("fail")], sequential=True, on_failure="undo")
+        entries = await Provider(trip.skills).batch(
+            [call("book", what="a"), call("fail")], sequential=True, on_failure="undo"
+        )
         assert [entry.status for entry in entries] == ["undone", "failed"]

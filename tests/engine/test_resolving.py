@@ -69,7 +69,11 @@ async def test_the_log_keeps_the_earlier_outcome_and_who_changed_it(serve, skill
     assert (reply["call"]["status"], reply["call"]["error"]["code"], reply["step"]) == ("failed", "not_done", None)
     *_, resolved, last = await client.events(task_id)
     data = resolved["data"]
-    assert (data["previous"]["status"], data["resolved_by"], data["reason"]) == ("unknown", "SKILLYARD_API_KEY", "Not on the statement.")
+    assert (data["previous"]["status"], data["resolved_by"], data["reason"]) == (
+        "unknown",
+        "SKILLYARD_API_KEY",
+        "Not on the statement.",
+    )
     assert (last["type"], shipped) == ("task.finished", [])
 
 

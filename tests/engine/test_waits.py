@@ -226,7 +226,9 @@ async def test_an_async_answer_releases_its_call_inside_the_running_step(serve, 
 async def test_a_denial_gives_its_reason_to_the_model(serve):
     client = await serve(risky)
     step = await client.calls(call("risky"))
-    resumed = await client.ok("POST", answer_path(step["task_id"], question(step)), {"action": "deny", "reason": "Too much."})
+    resumed = await client.ok(
+        "POST", answer_path(step["task_id"], question(step)), {"action": "deny", "reason": "Too much."}
+    )
     assert "Too much." in results(resumed)[0]["error"]["message"]
 
 

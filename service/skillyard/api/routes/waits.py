@@ -1,22 +1,20 @@
 """Moving a call on from outside: by an answer, by a POST to its callback, or by saying what an unknown one did."""
 
-from msgspec import Raw
-from skillyard.api.bodies import parse_json
-from skillyard.api.routes.calls import FoundCall
-from skillyard.engine import Resolution, find_call
 from typing import Annotated, Literal
 
 from litestar import Response, post
 from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, JSONBody
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
+from skillyard.api.bodies import parse_json
 from skillyard.api.replies import bytes_reply, json_reply
 from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime
+from skillyard.api.routes.calls import FoundCall
 from skillyard.api.views import Task, task_view
 from skillyard.core.tasks import Step
 from skillyard.core.values import Json, JsonObject
-from skillyard.engine import Decision
+from skillyard.engine import Decision, Resolution, find_call
 
 
 class AnswerRequest(Struct):

@@ -1,9 +1,9 @@
 """The one writer that each open task has in this process."""
 
-from datetime import datetime
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from functools import partial
 from typing import Protocol
 

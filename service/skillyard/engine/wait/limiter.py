@@ -89,9 +89,7 @@ class Limiter:
         # A `Provider` may be used from several event loops.
         self._queues: dict[tuple[asyncio.AbstractEventLoop, str, str], _Queue] = {}
 
-    def ticket(
-        self, shared: Shared, limit: Limit, tenant: str, key: str, needs_slot: bool
-    ) -> Ticket:
+    def ticket(self, shared: Shared, limit: Limit, tenant: str, key: str, needs_slot: bool) -> Ticket:
         """The ticket that the call with this key already has, or else a new one at the back of the queue."""
         place = asyncio.get_running_loop(), tenant if limit.per_tenant else SERVICE_TENANT, limit.name
         if place not in self._queues:
