@@ -25,7 +25,7 @@ from skillyard.core.tasks import Artifact, Progress, Task
 from skillyard.core.values import JsonObject, new_id
 from skillyard.store.database import Database, Row, Statement, json_list
 from skillyard.store.entries import PUT, WHERE_KEY
-from skillyard.store.index.indexer import FORGET_TASK, INPUT, NOTE, has_call_event
+from skillyard.store.index.indexer import FORGET_TASK, INPUT, has_call_event
 from skillyard.store.index.search import SqlIndex, search_phrases
 from skillyard.store.index.terms import has_phrases
 
@@ -103,7 +103,7 @@ class SqlStore:
             writes = [(INSERT_TASK, (*state, task_id, tenant, task.conversation, request))]
             writes.append((COUNT_TASKS, (tenant, self.process_id, 1)))
             if task.input:
-                writes.append((NOTE, (task_id, INPUT, tenant)))
+                writes.append(self.index.indexer.note(task, INPUT))
         else:
             writes = [(UPDATE_TASK, (*state, task_id, task.lease - 1))]
         first_id = task.last_event - len(change.events) + 1
@@ -112,7 +112,7 @@ class SqlStore:
             replayed = int(_REPLAYED.search(lines) is not None)
             writes.append((INSERT_EVENTS, (task_id, last_id, tenant, first_id, len(lines), replayed, lines)))
             if replayed and has_call_event(lines):
-                writes.append((NOTE, (task_id, last_id, tenant)))
+                writes.append(self.index.indexer.note(task, last_id))
             first_id = last_id + 1
         for key, value in change.entries.items():
             place = tenant, task_space(task_id), key

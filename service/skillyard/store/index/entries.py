@@ -70,7 +70,7 @@ class IndexedCall(Struct):
             entry["cut"] = cut
         terms += [f"task:{event.task_id}", field_term("skill", entry["name"]), f"status:{entry['status']}"]
         if entry.get("error"):
-            terms.append(field_term("code", entry["error"]["code"]))
+            terms.append(field_term("code", str(entry["error"]["code"])))
         self.last_event, self.terms, self.entry = event.id, terms + error_words, entry
 
 

@@ -7,7 +7,6 @@ and a round that overlaps the deletion of a task writes nothing.
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from skillyard.core.store import LeaseLost
+from skillyard.core.tasks import Task
 from skillyard.core.values import digest, encode
 from skillyard.store.database import Database, Row, Statement, json_list
 from skillyard.store.index.entries import CALL_EVENTS, CallEvent, IndexedCall, StoredPlan
@@ -25,8 +25,8 @@ ROUND_BYTES = 256 * 1024
 BACKFILL_TASKS = 1000
 INPUT = 0
 PAUSE_SECONDS = 1
-# While requests use this share of a core, the index waits, for so many pauses at most.
-BUSY_SHARE = 0.5
+# While this many rows are noted in a pause, the index waits, for so many pauses at most.
+BUSY_NOTES = 100
 BUSY_PAUSES = 10
 
 NOTE = Statement("INSERT INTO unindexed (task_id, last_id, tenant) VALUES (?, ?, ?) ON CONFLICT DO NOTHING")
@@ -106,13 +106,19 @@ class Indexer:
         self._fetch = database.fetch
         # Rounds of one process would only take the same rows, and all but one be refused.
         self._one_round = asyncio.Lock()
+        self._notes = 0
+
+    def note(self, task: Task, last_id: int) -> tuple[Statement, Row]:
+        """What a commit must write beside a row of events that has a call's, or beside a new task's input."""
+        self._notes += 1
+        return NOTE, (task.task_id, last_id, task.tenant)
 
     async def keep_up(self) -> None:
         """One pass in the background. A burst of requests goes first, since a query catches up by itself."""
         for _ in range(BUSY_PAUSES):
-            used = time.process_time()
+            self._notes = 0
             await asyncio.sleep(PAUSE_SECONDS)
-            if time.process_time() - used < PAUSE_SECONDS * BUSY_SHARE:
+            if self._notes < BUSY_NOTES:
                 break
         async for _ in self.rounds():
             pass

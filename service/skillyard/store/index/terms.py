@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
+from hashlib import blake2b
 
 SEARCHED_CHARACTERS = 64 * 1024
 TERM_CHARACTERS = 200
@@ -46,5 +47,5 @@ def position_at(time: datetime) -> bytes:
 
 
 def position_of(time: datetime, event_id: int, task_id: str) -> bytes:
-    """The event's number and the random end of the task's id tell apart calls of the same microsecond."""
-    return position_at(time) + (event_id % 2**24).to_bytes(3) + bytes.fromhex(task_id[-10:])
+    """The event's number and a hash of the task's id tell apart calls of the same microsecond."""
+    return position_at(time) + (event_id % 2**24).to_bytes(3) + blake2b(task_id.encode(), digest_size=5).digest()
