@@ -8,8 +8,9 @@ from skillyard import Context, SkillError, skill
 from skillyard.core.permissions import Caller
 from skillyard.runtime.storage import open_database
 from skillyard.settings import Settings
+from tests.support.effects import Effects
 from tests.support.postgres import database_for
-from tests.support.service import call, results, skillyard, until
+from tests.support.service import TASKS, Process, call, results, skillyard, until
 from tests.support.stores import make_keys
 
 
@@ -35,7 +36,7 @@ async def echo(value: object = None) -> object:
 
 @pytest.fixture
 async def client(serve):
-    return await serve(refund, close, echo, approval=["current_time"])
+    return await serve(refund, close, echo)
 
 
 async def find(client, headers=None, **query):
@@ -210,3 +211,64 @@ async def test_the_command_finds_what_the_route_does_and_the_index_can_be_made_a
     before = await client.ok("GET", "/v1/calls")
     assert "Calls: 3." in await command("reindex")
     assert json.loads(await command("calls", "--json")) == before
+
+
+async def test_an_unknown_call_is_found_and_resolved_on_the_command_line_and_its_dependant_runs_once(tmp_path):
+    effects = Effects(tmp_path)
+    async with Process(tmp_path) as server:
+        batch = [call("once", "charge", label="charge", hold=True), call("once", "ship", ["charge"], label="ship")]
+        await server.client.ok("POST", f"/v1/tasks/{await server.client.create_task(calls=batch)}/run")
+        await until(effects.counts)
+    async with Process(tmp_path) as server:
+        (entry,) = await until(lambda: find(server.client, status="unknown", q="charge"))
+        await server.client.until_status(entry["task_id"], "completed")
+        resolve = (
+            "calls",
+            "resolve",
+            entry["task_id"],
+            "charge",
+            "succeeded",
+            "--resume",
+            "--reason",
+            "Paid",
+            "--result",
+        )
+        ran = [
+            await asyncio.to_thread(skillyard, tmp_path, *resolve, result) for result in ("paid", '"paid"', '"paid"')
+        ]
+        assert [each.returncode for each in ran] == [2, 0, 2]
+        assert ran[1].stdout.split() == ["succeeded", "charge", "succeeded", "ship"]
+        (entry,) = await find(server.client, q="hold true", status="succeeded")
+        assert (entry["result"], entry["previous"]["status"], entry["reason"]) == ("paid", "unknown", "Paid")
+        assert (await server.client.task(entry["task_id"]))["call_counts"] == {"succeeded": 2}
+    assert effects.counts() == {"charge": 1, "ship": 1}
+
+
+async def test_a_deleted_task_leaves_no_call_or_file_and_ends_its_streams(client, tmp_path):
+    task_id = await client.create_task("private words")
+    await client.step(task_id, calls=[call("echo", value="private")])
+    await client.ok("POST", f"{TASKS}/{task_id}/artifacts", files={"file": ("a.txt", b"private")})
+    assert await find(client, q="private")
+    events = client.stream_events("GET", f"/v1/tasks/{task_id}/events")
+    while (await anext(events))["type"] != "artifact.created":
+        pass
+    assert (await client.delete(f"/v1/tasks/{task_id}")).status_code == 204
+    assert [event async for event in events] == []
+    assert [(await client.request(verb, f"/v1/tasks/{task_id}")).status_code for verb in ("GET", "DELETE")] == [404] * 2
+    assert await find(client) == (await client.ok("GET", "/v1/tasks?q=private"))["tasks"] == []
+    assert (await client.ok("GET", TASKS))["pagination"]["total_items"] == 0
+    assert not list((tmp_path / "data/artifacts").iterdir())
+
+
+async def test_a_task_is_not_deleted_while_it_waits_or_by_a_key_that_it_is_beyond(serve, tmp_path):
+    callers = {"owner": Caller("acme"), "limited": Caller("acme", ("echo",)), "stranger": Caller("other")}
+    keys, client = await make_keys(tmp_path / "data", **callers), await serve(echo, approval=["echo"])
+
+    async def deletion(task_id, name):
+        return (await client.delete(f"/v1/tasks/{task_id}", headers=keys[name])).status_code
+
+    task_id = (await client.ok("POST", "/v1/calls", {"calls": [call("echo")]}, headers=keys["owner"]))["task_id"]
+    assert await deletion(task_id, "owner") == 409
+    await client.ok("POST", f"/v1/tasks/{task_id}/cancel", headers=keys["owner"])
+    assert [await deletion(task_id, name) for name in ("stranger", "limited", "owner")] == [404, 403, 204]
+    assert await deletion((await client.ok("POST", TASKS, headers=keys["limited"]))["task_id"], "limited") == 204

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated
 
 import msgspec
-from litestar import Response, get, post
+from litestar import Response, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from msgspec import Meta, Struct
 
@@ -12,7 +12,7 @@ from skillyard.api.fast_lane import fast_lane
 from skillyard.api.replies import bytes_reply, event_reply, json_reply, step_reply
 from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime, TheTask
 from skillyard.api.views import Task, task_view, task_views
-from skillyard.core.errors import InvalidRequest
+from skillyard.core.errors import Forbidden, InvalidRequest
 from skillyard.core.events import Event
 from skillyard.core.tasks import Step, TaskStatus
 from skillyard.engine import TaskInput, decode_event
@@ -75,6 +75,15 @@ async def get_task(runtime: TheRuntime, task: TheTask) -> Task:
     return await task_view(runtime.engine.services.store, task)
 
 
+@delete(TASK, operation_id="deleteTask", conflicts=True)
+async def delete_task(runtime: TheRuntime, caller: TheCaller, task: TheTask) -> None:
+    """Delete a task that neither runs nor waits, with its log, calls, files, state and idempotency keys."""
+    if caller.allow is not None and caller.allow not in task.progress.allows:
+        raise Forbidden("This key is limited to some skills, so it may delete only tasks that are limited to the same.")
+    await runtime.retention.delete(task)
+    runtime.engine.services.wakeups.ring(task.task_id)
+
+
 @get(f"{TASK}/events", operation_id="listTaskEvents", streams=True, takes_token=True)
 async def list_events(
     request: ApiRequest,
@@ -119,4 +128,4 @@ async def steer_task(
     return await task_view(runtime.engine.services.store, task)
 
 
-routes = [run_calls, list_tasks, get_task, list_events, run_task, cancel_task, steer_task]
+routes = [run_calls, list_tasks, get_task, delete_task, list_events, run_task, cancel_task, steer_task]
