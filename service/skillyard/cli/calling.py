@@ -8,9 +8,10 @@ import click
 
 from skillyard.cli.common import json_option, model_options, print_json, printable, run_command, runtime_options
 from skillyard.core.errors import InvalidRequest, SettingsError
-from skillyard.core.values import Json
+from skillyard.core.values import Json, JsonObject
 
 if TYPE_CHECKING:
+    from skillyard.engine import Input
     from skillyard.runtime import Runtime
 
 file_option = click.option(
@@ -45,9 +46,9 @@ def call(name: str, arguments: str, files: tuple[Path, ...], output: Path | None
 
     async def run_one(runtime: "Runtime", out: TextIO) -> int:
         from skillyard.cli.terminal import run_task
-        from skillyard.engine import Request, whole_result
+        from skillyard.engine import whole_result
 
-        step = await run_task(runtime, Request("", {"calls": calls}), files, output, lambda _: None)
+        step = await run_task(runtime, _input("", {"calls": calls}, files), output, lambda _: None)
         if not step.additional_output.results:
             raise InvalidRequest(step.output or "")
         entry = await whole_result(runtime.engine.services, step.task_id, step.additional_output.results[0])
@@ -87,15 +88,20 @@ def run(
     async def run_whole(runtime: "Runtime", out: TextIO) -> int:
         from skillyard.cli.live import LiveView, print_event
         from skillyard.cli.terminal import run_task
-        from skillyard.engine import Request
 
         if not runtime.engine.services.models:
             raise SettingsError("A task needs a model. Give --model local, openai:MODEL or anthropic:MODEL.")
         show = (lambda event: print_event(event, out)) if as_json else LiveView(out)
-        step = await run_task(runtime, Request(text, {"memory": memory} if memory else {}), files, output, show)
+        step = await run_task(runtime, _input(text, {"memory": memory} if memory else {}, files), output, show)
         return 1 if step.additional_output.error else 0
 
     run_command(flags, "work", run_whole)
+
+
+def _input(text: str, additional_input: JsonObject, files: tuple[Path, ...]) -> "Input":
+    from skillyard.engine import Input, file_chunks
+
+    return Input(text, additional_input, [(path.name, file_chunks(path)) for path in files])
 
 
 def _parsed(arguments: str) -> Json:

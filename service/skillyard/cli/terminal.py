@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,14 +17,13 @@ from skillyard.core.events import Event
 from skillyard.core.interactions import Interaction
 from skillyard.core.permissions import Caller
 from skillyard.core.tasks import Step
-from skillyard.engine import Decision, Engine, Request, decode_step, file_chunks, read_answer
+from skillyard.engine import Decision, Engine, Following, Input, read_answer, rejoin, submit
 from skillyard.runtime import Runtime
 
 
 async def run_task(
     runtime: Runtime,
-    request: Request,
-    files: Sequence[Path],
+    given: Input,
     output: Path | None,
     show: Callable[[Event[msgspec.Raw]], None],
 ) -> Step:
@@ -32,18 +31,16 @@ async def run_task(
     if output:
         with _writing(output, "Nothing ran."):
             output.mkdir(parents=True, exist_ok=True)
-    task = await engine.create_task(caller, request)
+    following = await submit(engine, caller, given)
+    task_id = following.task_id
     try:
-        for path in files:
-            await engine.add_upload(caller, task.task_id, await engine.store_upload(task, file_chunks(path)), path.name)
-        await engine.run(caller, task.task_id)
-        step = await _watch(engine, task.task_id, show)
+        step = await _watch(engine, following, show)
     except BaseException:
-        await engine.cancel(caller, task.task_id)
+        await engine.cancel(caller, task_id)
         raise
     if output:
-        with _writing(output, f"The work was done, and its files are the artifacts of task {task.task_id}."):
-            await _copy_written_files(engine, task.task_id, output)
+        with _writing(output, f"The work was done, and its files are the artifacts of task {task_id}."):
+            await _copy_written_files(engine, task_id, output)
     return step
 
 
@@ -55,16 +52,16 @@ def _writing(folder: Path, consequence: str) -> Iterator[None]:
         raise SettingsError(f"{error.filename or folder} cannot be written: {error.strerror}. {consequence}") from None
 
 
-async def _watch(engine: Engine, task_id: str, show: Callable[[Event[msgspec.Raw]], None]) -> Step:
-    async for events in engine.follow(task_id, 0):
-        for event in events:
+async def _watch(engine: Engine, following: Following, show: Callable[[Event[msgspec.Raw]], None]) -> Step:
+    while True:
+        async for event in following:
             show(event)
-            if event.type == "step.finished":
-                step = decode_step(event.data)
-                # Its answer starts a resume step, which lists whatever is then still open.
-                for asked in step.additional_output.interactions[:1]:
-                    await _put_question(engine, task_id, asked)
-    return step
+        assert following.step is not None
+        if not (asked := following.step.additional_output.interactions):
+            return following.step
+        # Its answer starts a resume step, which lists whatever is then still open.
+        await _put_question(engine, following.task_id, asked[0])
+        following = await rejoin(engine, Caller(), following.task_id, event.id)
 
 
 async def _put_question(engine: Engine, task_id: str, asked: Interaction) -> None:

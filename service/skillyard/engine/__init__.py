@@ -12,6 +12,7 @@ from skillyard.engine.call.references import referenced_ids, rename_references, 
 from skillyard.engine.call.threads import Threads
 from skillyard.engine.call.values import STATE_PREFIX, space_name
 from skillyard.engine.engine import Engine
+from skillyard.engine.following import Following, Input, is_at_rest, named_task, rejoin, submit, task_name
 from skillyard.engine.log.history import decode_step, result_message, step_messages
 from skillyard.engine.log.reading import decode_event, read_log
 from skillyard.engine.services import Services
@@ -48,7 +49,9 @@ __all__ = [
     "Decision",
     "Deferred",
     "Engine",
+    "Following",
     "Group",
+    "Input",
     "Name",
     "Outcome",
     "Plan",
@@ -76,6 +79,8 @@ __all__ = [
     "file_chunks",
     "find_call",
     "has_batch",
+    "is_at_rest",
+    "named_task",
     "needs_approval",
     "one_chunk",
     "plan_batch",
@@ -86,13 +91,16 @@ __all__ = [
     "read_plan",
     "recorded_reply",
     "referenced_ids",
+    "rejoin",
     "rename_references",
     "result_message",
     "safe_error",
     "sequential_test",
     "space_name",
     "step_messages",
+    "submit",
     "substitute",
+    "task_name",
     "was_passed_over",
     "whole_result",
     "with_data",
