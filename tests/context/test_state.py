@@ -88,7 +88,7 @@ async def test_a_bad_value_or_a_failed_change_leaves_the_old_value():
     harness = Harness(state={"task": {"k": "old"}})
     async with harness.context() as ctx:
         state, storage = ctx.state(), ctx.storage
-        attempts = [state.set("k", "x" * 2**20), state.set("k", object()), state.update("k", refuse)]
+        attempts = [state.set("k", "x" * 20 * 2**20), state.set("k", object()), state.update("k", refuse)]
         attempts += [storage.set("k", "text"), storage.set("k", bytes(2**24 + 1))]
         codes = [error.code for error in await asyncio.gather(*attempts, return_exceptions=True)]
     assert codes == ["limit_exceeded", "invalid_value", "refused", "invalid_value", "limit_exceeded"]

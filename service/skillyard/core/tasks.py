@@ -10,7 +10,7 @@ from skillyard.core.errors import Error
 from skillyard.core.interactions import Interaction
 from skillyard.core.models import Usage
 from skillyard.core.permissions import Caller
-from skillyard.core.values import JsonObject
+from skillyard.core.values import Json, JsonObject
 from skillyard.core.waits import AnyWait, Wait, WaitInfo
 
 TaskStatus: TypeAlias = Literal["idle", "running", "waiting", "completed", "failed", "cancelled"]
@@ -120,6 +120,19 @@ class Task(Struct):
     def conversation(self) -> str | None:
         name = self.additional_input.get("conversation")
         return None if name is None else str(name)
+
+    @property
+    def seed(self) -> JsonObject:
+        """The state that the task began with."""
+        seed = self._option("state")
+        return seed if isinstance(seed, dict) else {}
+
+    @property
+    def takes_repairs(self) -> bool:
+        return self._option("repairs") is not False
+
+    def _option(self, key: str) -> Json:
+        return None if self.progress.format == 1 else self.additional_input.get(key)
 
     def due(self, now: float) -> float | None:
         """When the task needs a process to look at it, if it does."""

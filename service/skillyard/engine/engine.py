@@ -14,6 +14,7 @@ from skillyard.core.permissions import Caller
 from skillyard.core.store import SERVICE_TENANT, KeyUse, LeaseLost, RequestKey
 from skillyard.core.tasks import FORMAT, Artifact, Progress, Task
 from skillyard.core.values import Json, JsonObject, is_id, new_id, now
+from skillyard.engine.call.values import check_seed, seed_entries
 from skillyard.engine.log.reading import follow
 from skillyard.engine.services import Services
 from skillyard.engine.step.plan import BatchInput, Plan, Request, TaskInput, read_as, read_plan
@@ -94,6 +95,7 @@ class Engine:
                 return await self.task(caller, use.task_id)
             task, _ = await self._new_task(caller, request)
             async with self._writers.open(caller.tenant, task.task_id, task) as writer:
+                writer.change.entries |= seed_entries(task)
                 writer.change.keys += [KeyUse(key, task.task_id, None)] if key else []
                 if run:
                     await StartRun().apply(writer, caller)
@@ -111,7 +113,11 @@ class Engine:
             if plan is None:
                 raise InvalidRequest('Give "calls", such as [{"name": "current_time"}], or a model\'s "model_output".')
             plan.last = True
-            return await self._submissions.first_step(caller, submission, task, plan)
+            if not task.seed:
+                return await self._submissions.first_step(caller, submission, task, plan)
+            async with self._writers.open(caller.tenant, task.task_id, task) as writer:
+                writer.change.entries |= seed_entries(task)
+                return await self._submissions.first_step(caller, submission, task, plan)
 
         return self._issue(caller, key, attempt)
 
@@ -221,6 +227,7 @@ class Engine:
         task = Task(new_id(), caller.tenant, request.input or "", additional_input, now(), progress=Progress(FORMAT))
         task.progress.limit_to(caller)
         check_client_skills(task, services.catalog.snapshot)
+        check_seed(task)
         return task, given
 
     async def _new_task(self, caller: Caller, request: Request) -> tuple[Task, Plan | None]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET
 
 from skillyard.context.port import Space
-from skillyard.core.errors import SkillError
+from skillyard.core.errors import InvalidRequest, SkillError
 from skillyard.core.events import StateChanged
 from skillyard.core.limits import MIB
 from skillyard.core.store import task_space
@@ -39,6 +39,22 @@ def space_name(task: Task, skill_name: str, space: Space) -> str:
     return f"state/{space}/{name}"
 
 
+def check_seed(task: Task) -> None:
+    for key in task.seed:
+        if fault := "is empty" if key == "" else _key_fault(key):
+            raise InvalidRequest(f"The key {shorten(repr(key), KEY_BYTES * 2)} of the state {fault}.")
+
+
+def seed_entries(task: Task) -> dict[str, bytes]:
+    return {STATE_PREFIX + key: encode(value) for key, value in task.seed.items()}
+
+
+def _key_fault(key: str) -> str | None:
+    if "\x00" in key:
+        return "holds a NUL character"
+    return f"is longer than {KEY_BYTES} bytes" if len(key.encode()) > KEY_BYTES else None
+
+
 def values_of(call: ActiveCall, space: Space) -> "Values":
     return (TaskValues if space == "task" else Values)(call, space)
 
@@ -51,6 +67,10 @@ class Values:
         self._entries = call.step.services.entries
         self._is_storage = space == "storage"
         self._prefix = "" if self._is_storage else STATE_PREFIX
+
+    @property
+    def _most_bytes(self) -> int:
+        return STORAGE_BYTES if self._is_storage else STATE_BYTES
 
     async def get(self, key: str) -> bytes | None:
         entry = await self._entries.get(*self._place, self._key(key))
@@ -87,7 +107,7 @@ class Values:
             value = redactor.content(value) if self._is_storage else encode(redactor.json(msgspec.json.decode(value)))
             if value != given:
                 self._call.note(f"A secret was redacted from the value that was stored under {key!r}.")
-        if len(value) > (most := STORAGE_BYTES if self._is_storage else STATE_BYTES):
+        if len(value) > (most := self._most_bytes):
             raise SkillError(f"The value for {key!r} has {len(value)} bytes and the limit is {most}.", "limit_exceeded")
         return value
 
@@ -97,22 +117,32 @@ class Values:
         return self._bound(key)
 
     def _bound(self, key: str) -> str:
+        fault: str | None
         if not isinstance(key, str):
             fault = "is not a string"
-        elif "\x00" in key:
-            fault = "holds a NUL character"
         elif self._call.step.clean(key) != key:
             # Cleaning it instead would make two different keys one.
             fault = "holds a secret or a lone surrogate"
-        elif len(key.encode()) > KEY_BYTES:
-            fault = f"is longer than {KEY_BYTES} bytes"
-        else:
+        elif not (fault := _key_fault(key)):
             return self._prefix + key
         raise SkillError(f"The key {shorten(repr(key), KEY_BYTES * 2)} {fault}.", "invalid_key")
 
 
 class TaskValues(Values):
     """Each change is an event, and the same commit keeps the present value for reading. The task has one writer."""
+
+    @property
+    def _most_bytes(self) -> int:
+        """The largest seed has room to grow."""
+        return max(2 * self._call.step.services.limits.body_bytes, STATE_BYTES)
+
+    async def get(self, key: str) -> bytes | None:
+        await self._store_seed()
+        return await super().get(key)
+
+    async def list(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        await self._store_seed()
+        return await super().list(prefix, after, limit)
 
     async def set(self, key: str, value: bytes) -> None:
         await self.update(key, lambda _: value)
@@ -130,6 +160,12 @@ class TaskValues(Values):
             self._write(key, value)
         await self._call.step.writer.flush()
         return value
+
+    async def _store_seed(self) -> None:
+        """The calls that a task is made with may start before its first commit."""
+        writer = self._call.step.writer
+        if writer.task.seed and not writer.has_stored_step:
+            await writer.flush()
 
     async def _present(self, key: str) -> bytes | None:
         return await self._call.step.writer.entry(self._key(key))

@@ -54,8 +54,10 @@ class ActiveStep:
 
     def find(self, name: str, chosen_by_model: bool) -> Registered | None:
         """A caller or a model can reach the task's client skills, and code can reach internal ones."""
-        if not chosen_by_model:
-            return self.catalog.find_for_code(name)
+        found = self._find_for_model(name) if chosen_by_model else self.catalog.find_for_code(name)
+        return None if found and not self.task.takes_repairs and found.name_repairs(name) else found
+
+    def _find_for_model(self, name: str) -> Registered | None:
         for own_name, registered in self.client_skills.items():
             if name.removeprefix("functions.") in (own_name, alias(own_name)):
                 return registered

@@ -53,6 +53,8 @@ class TaskInput(BatchInput):
     memory: Annotated[Name | int | None, Meta(description="Tasks with the same key share remembered facts.")] = None
     webhook: Annotated[str, Meta(max_length=2048, description="A URL to tell when it finishes or waits.")] | None = None
     client_skills: Annotated[Json, Meta(description="`[{name, description, parameters}]`: skills that you run.")] = None
+    state: Annotated[Json, Meta(description="An object that seeds the task's state. No model sees it.")] = None
+    repairs: Annotated[Json, Meta(description="With `false`, a call that would need a repair fails.")] = None
     conversation: Annotated[Name | int | None, Meta(description="Groups tasks, and names a scope of state.")] = None
     actor: Annotated[Name | int | None, Meta(description="Who the task is for. Names a scope of state.")] = None
     subject: Annotated[Name | int | None, Meta(description="The group or object that it concerns.")] = None
