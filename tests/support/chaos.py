@@ -15,6 +15,66 @@ from tests.support.service import TASKS, Process, call, results, until
 LEASE_SECONDS = 3
 CLIENTS = 12
 STEPS_IN_A_TASK = 3
+NAMES = ["once", "once", "again", "once", "flaky", "charge", "trip"]
+
+POLICIES = '''
+import asyncio, contextlib, os, uuid
+from skillyard import Context, Limit, Retry, SkillError, skill
+
+def note(label):
+    with open("effects", "a") as effects:
+        effects.write(label + "\\n")
+
+def decide(name, word):
+    """The word of whoever came first, in any process."""
+    os.makedirs("decided", exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        os.symlink(word, f"decided/{name}")
+    return os.readlink(f"decided/{name}")
+
+@skill(retry=Retry(attempts=8, delay=0.01))
+async def flaky(label: str, seconds: float) -> str:
+    """Fails at its first try."""
+    if decide(label, own := uuid.uuid4().hex) == own:
+        raise SkillError("Not yet.", retryable=True)
+    note(label)
+    return label
+
+@skill(limit=Limit("gateway", concurrent=8), reconcile="look_up")
+async def charge(label: str, seconds: float) -> str:
+    """Whoever comes first decides, as at a payment service: this call, or the look-up that voids it."""
+    await asyncio.sleep(seconds)
+    note("try-" + label)
+    if decide(label, "charged") != "charged":
+        raise SkillError("That charge is void.")
+    await asyncio.sleep(seconds)
+    return label
+
+@skill(internal=True, idempotent=True)
+async def look_up(arguments: dict, idempotency_key: str) -> str:
+    """Finds a charge."""
+    if decide(arguments["label"], "void") == "void":
+        raise SkillError("There is no such charge.", "not_done")
+    return arguments["label"]
+
+@skill(undo="unbook")
+async def book(label: str) -> str:
+    """Has an effect that can be undone."""
+    note(label)
+    return label
+
+@skill(internal=True)
+async def unbook(arguments: dict, result: str) -> None:
+    """Undoes it."""
+    note("undo-" + result)
+
+@skill(replayable=True, on_failure="undo")
+async def trip(ctx: Context, label: str, seconds: float) -> None:
+    """Books, sleeps and fails."""
+    await ctx.call("book", {"label": label})
+    await ctx.sleep(seconds)
+    raise SkillError("Sold out.")
+'''
 
 
 class Chaos:
@@ -24,6 +84,7 @@ class Chaos:
         self.numbers, self.injected, self.replicas = count(), Counter(), []
         self.acknowledged, self.streams = [], {}
         self.is_over = False
+        (folder / "skills/policies.py").write_text(POLICIES)
 
     @property
     def calls(self):
@@ -51,7 +112,7 @@ class Chaos:
                     await replica.__aexit__()
 
     async def new_replica(self):
-        env = {"SKILLYARD_LIMITS_LEASE_SECONDS": str(LEASE_SECONDS)}
+        env = {"SKILLYARD_LIMITS_LEASE_SECONDS": str(LEASE_SECONDS), "SKILLYARD_LIMITS_HOLD_SECONDS": "300"}
         return await Process(self.folder, "--database", self.postgres.url(), env=env).__aenter__()
 
     async def kill(self, index):
@@ -95,7 +156,7 @@ class Chaos:
                         label=f"{name}-{next(self.numbers)}",
                         seconds=self.random.random() / 20,
                     )
-                    for n, name in enumerate(["once", "once", "again", "once"])
+                    for n, name in enumerate(NAMES)
                 ]
                 self.acknowledged.append(
                     await self.post(f"{TASKS}/{task_id}/steps", {"additional_input": {"calls": calls}})
@@ -128,8 +189,20 @@ class Chaos:
         for step in self.acknowledged:
             assert stored[step["step_id"]] == step
             for asked, entry in zip(step["additional_input"]["calls"], results(step), strict=True):
-                times = ran[asked["arguments"]["label"]]
-                allowed = {"succeeded": {1}, "unknown": {0, 1}, "skipped": {0}}[entry["status"]]
-                assert times in allowed if asked["name"] == "once" else entry["status"] == "succeeded" and times >= 1
+                self.check_call(asked["name"], asked["arguments"]["label"], entry, ran)
                 statuses[entry["status"]] += 1
         return statuses
+
+    def check_call(self, name, label, entry, ran):
+        status, times, undos = entry["status"], ran[label], ran[f"undo-{label}"]
+        if name == "again":
+            assert status == "succeeded" and times >= 1, entry
+        elif name == "charge":
+            decision = self.folder / "decided" / label
+            is_charged = decision.is_symlink() and decision.readlink().name == "charged"
+            assert status == ("succeeded" if is_charged else "failed") and ran[f"try-{label}"] <= 1, entry
+        elif name == "trip":
+            is_in_doubt = status == "unknown" or "could not be undone" in entry["error"]["message"]
+            assert undos <= times <= 1 and (undos == times or is_in_doubt), entry
+        else:
+            assert times in {"succeeded": {1}, "unknown": {0, 1}, "skipped": {0}}[status], entry
