@@ -1,12 +1,14 @@
 """Runs a replica until a signal: under uvicorn, or with no HTTP."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import uvicorn
@@ -20,6 +22,9 @@ from skillyard.runtime.runtime import http_address
 from skillyard.runtime.storage import has_database, open_database
 from skillyard.settings import Settings
 from skillyard.store.entries import SqlEntries
+
+# The second is the most that macOS allows.
+WANTED_FILES = 2**20, 10_240
 
 logger = logging.getLogger("skillyard")
 
@@ -48,6 +53,32 @@ async def _has_keys(settings: Settings) -> bool:
         keys = Keys(SqlEntries(database), None)
         await keys.refresh()
         return keys.required
+
+
+def _prepare_process() -> None:
+    # A crash in native code then says which Python line each thread was at.
+    faulthandler.enable()
+    _raise_file_limit()
+
+
+def _raise_file_limit() -> None:
+    """Each connection takes a descriptor, and at the limit new ones are reset with no word in any log."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in WANTED_FILES if hard == resource.RLIM_INFINITY else [min(hard, WANTED_FILES[0])]:
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                soft = wanted
+    if 0 < soft < WANTED_FILES[-1]:
+        logger.warning(
+            "This process may have only %d files open, so it can hold fewer connections than that. Raise the hard "
+            "limit with `ulimit -Hn`, or LimitNOFILE under systemd.",
+            soft,
+        )
 
 
 def _tune_collector() -> None:
@@ -85,6 +116,7 @@ async def serve_until_signal(
     metrics_file: Path | None = None,
     on_ready: Callable[[], None] | None = None,
 ) -> int:
+    _prepare_process()
     server = Server(runtime)
     runtime.own_address = http_address(*listener.getsockname()[:2])
     async with runtime:
@@ -114,6 +146,7 @@ async def serve_until_signal(
 
 
 async def work_until_signal(runtime: Runtime) -> int:
+    _prepare_process()
     stopped, loop = asyncio.Event(), asyncio.get_running_loop()
     async with runtime:
         for stop in signal.SIGINT, signal.SIGTERM:

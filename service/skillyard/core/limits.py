@@ -21,7 +21,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     call_depth: Annotated[int, _positive("Depth of child calls. Past it: `limit_exceeded`.")] = 16
     child_calls: Annotated[int, _positive("Child calls in one step. Past it: `limit_exceeded`.")] = 10_000
     threads: Annotated[int, _positive("Sync skills running at once, at each depth. The rest queue.")] = 128
+    overdue_threads: Annotated[int, _positive("Timed-out threads of one skill. Past it, that skill is refused.")] = 32
     inline_result_bytes: Annotated[int, _positive("A result kept inline. A larger one becomes an artifact.")] = MIB
+    inline_step_bytes: Annotated[int, _positive("Results over 16 KiB that one batch keeps inline, in all.")] = 32 * MIB
     max_steps: Annotated[int, _positive("Model turns in a task, unless it sets `max_steps`.")] = 50
     max_tokens: Annotated[int, _positive("Tokens read and written in a task, unless it sets `max_tokens`.")] = 2_000_000
     steps_in_flight: Annotated[int, _positive("Steps running or queued in a process. Past it: 429.")] = 1024

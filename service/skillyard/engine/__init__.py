@@ -11,6 +11,7 @@ from skillyard.engine.call.port import active_call, engine_port
 from skillyard.engine.call.references import referenced_ids, rename_references, substitute
 from skillyard.engine.call.threads import Threads
 from skillyard.engine.call.values import STATE_PREFIX, space_name
+from skillyard.engine.call.watchdog import Watchdog
 from skillyard.engine.engine import Engine
 from skillyard.engine.following import Following, Input, is_at_rest, named_task, rejoin, submit, task_name
 from skillyard.engine.log.history import decode_step, result_message, step_messages
@@ -65,6 +66,7 @@ __all__ = [
     "TaskInput",
     "Threads",
     "Waiting",
+    "Watchdog",
     "active_call",
     "arrange",
     "check_size",

@@ -56,6 +56,7 @@ class _Counts(Struct):
     queues: dict[str, _Durations] = {}
     tokens: dict[str, Usage] = {}
     steps_in_flight: int = 0
+    overdue_threads: dict[str, int] = {}
 
 
 class Metrics:
@@ -105,6 +106,7 @@ class Metrics:
 
     def _note(self, engine: Engine) -> None:
         self._counts.steps_in_flight = engine.steps_in_flight
+        self._counts.overdue_threads = dict(engine.services.threads.overdue_threads)
         if file := self._shared_file:
             with suppress(OSError):
                 file.parent.mkdir(mode=0o700, exist_ok=True)
@@ -158,6 +160,7 @@ def _families(by_worker: Mapping[str, _Counts]) -> Iterator["Metric"]:
     calls = CounterMetricFamily("skillyard_calls", "Calls that ended.", labels=labels("skill", "status", "code"))
     times = HistogramMetricFamily("skillyard_call_duration_seconds", "How long calls took.", labels=labels("skill"))
     tokens = CounterMetricFamily("skillyard_tokens", "Tokens that models used.", labels=labels("model", "direction"))
+    overdue = GaugeMetricFamily("skillyard_overdue_threads", "Threads past their call's end.", labels=labels("skill"))
     steps = GaugeMetricFamily("skillyard_steps_in_flight", "Steps and runs in hand.", labels=labels())
     retries = CounterMetricFamily("skillyard_retries", "Tries after a call's first.", labels=labels("skill"))
     undos = CounterMetricFamily("skillyard_failed_undos", "Calls that could not be undone.", labels=labels("skill"))
@@ -177,4 +180,6 @@ def _families(by_worker: Mapping[str, _Counts]) -> Iterator["Metric"]:
             tokens.add_metric([model, "input", *own], usage.input_tokens)
             tokens.add_metric([model, "output", *own], usage.output_tokens)
         steps.add_metric(own, counts.steps_in_flight)
-    yield from (calls, times, retries, undos, queues, tokens, steps)
+        for name, total in counts.overdue_threads.items():
+            overdue.add_metric([name, *own], total)
+    yield from (overdue, calls, times, retries, undos, queues, tokens, steps)

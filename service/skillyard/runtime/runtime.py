@@ -11,7 +11,7 @@ from skillyard.core.models import Model
 from skillyard.core.skills import Loaded
 from skillyard.core.store import Entries
 from skillyard.egress import Egress
-from skillyard.engine import Engine, Services, Threads
+from skillyard.engine import Engine, Services, Threads, Watchdog
 from skillyard.runtime.directories import Directories
 from skillyard.runtime.endpoints import Endpoints
 from skillyard.runtime.jobs import open_jobs, work_jobs
@@ -140,7 +140,7 @@ class Runtime:
                 store=SqlStore(database),
                 entries=entries,
                 blobs=open_blobs(settings),
-                threads=Threads(settings.limits.threads),
+                threads=Threads(settings.limits.threads, settings.limits.overdue_threads),
                 limits=settings.limits,
                 approvals=settings.approval,
                 models=models,
@@ -193,6 +193,7 @@ class Runtime:
             self._stack.callback(stop.set)
         if self._purpose != "serve":
             return
+        self._stack.callback(Watchdog(services.threads).stop)
         loops = services.loops
         deliver = work_jobs(self.jobs, self.engine, self.outbox.deliver) if self.jobs else None
         loops.start("Following registered skills", self.endpoints.follow_other_processes)

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from msgspec import UNSET
@@ -15,11 +14,15 @@ from skillyard.core.errors import SkillError
 from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, digest
+from skillyard.engine.call.threads import Job
 from skillyard.engine.log.replay import CallRecord
 from skillyard.engine.step.active import ActiveStep
 from skillyard.engine.wait.limiter import Ticket
 
 Value = TypeVar("Value")
+
+# How the name of a task that runs a skill's code begins.
+SKILL_TASK = "skill "
 
 
 class Waiting(BaseException):
@@ -83,6 +86,10 @@ class ActiveCall:
         # What an earlier try, step or process did with this call.
         self.was_entered = record is not None and record.started is not None
         self.was_cut_short = record is not None and record.was_cut_short
+        # An idempotent call may start before its intent is on disk, so the log cannot clear one that it lacks.
+        self.is_suspect = self.step.task.progress.recoveries > 0 and (
+            self.was_cut_short or (record is None and self.skill is not None and self.skill.idempotent)
+        )
         self.began_at: float | None = None
         self.stopped: Stopped | None = None
         self.credentials: dict[str, Credential] = {}
@@ -95,7 +102,7 @@ class ActiveCall:
         self.body: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._pause: asyncio.Future[Any] | None = None
-        self._thread: Future[Any] | None = None
+        self._thread: Job | None = None
 
     @property
     def record(self) -> CallRecord | None:
@@ -139,8 +146,10 @@ class ActiveCall:
             child.stop(code, cause)
         self.interrupt_pause()
         if self.body and self.ended and not self.ended.done():
-            if self._thread and self._thread.cancel():
+            if self._thread and self._thread.future.cancel():
                 self.began_at = None
+            elif self._thread:
+                self.step.services.threads.abandon(self._thread)
             self.ended.set_result((None, self.stopped))
             self.body.cancel()
 
@@ -150,7 +159,7 @@ class ActiveCall:
         loop = asyncio.get_running_loop()
         self.began_at = time.monotonic()
         ended = self.ended = loop.create_future()
-        body = self.body = loop.create_task(_capture(code, ended))
+        body = self.body = loop.create_task(_capture(code, ended), name=SKILL_TASK + self.name)
         if seconds is not None:
             self.deadline = min(self.deadline, self.began_at + seconds)
             # A timer is dear, and a call that never waits is over before this runs.
@@ -182,8 +191,8 @@ class ActiveCall:
             await asyncio.wait(pending)
 
     async def in_thread(self, function: Callable[[], Value]) -> Value:
-        thread = self._thread = self.step.services.threads.submit(self.depth, lambda: _guarded(function))
-        done = asyncio.wrap_future(thread)
+        thread = self._thread = self.step.services.threads.submit(self.name, self.depth, lambda: _guarded(function))
+        done = asyncio.wrap_future(thread.future)
         try:
             await asyncio.wait([done])
         except asyncio.CancelledError:

@@ -15,6 +15,7 @@ from skillyard.core.images import Image, Presented, images_in
 from skillyard.core.redaction import Redactor
 from skillyard.core.values import Json, JsonObject, encode, shorten
 from skillyard.engine.call.active import ActiveCall, Crashed, Skipped, Stopped, Waiting
+from skillyard.engine.log.replay import SMALL_RESULT_BYTES
 from skillyard.engine.services import Services
 from skillyard.engine.step.active import ActiveStep
 from skillyard.engine.task.client_skills import CLIENT
@@ -122,7 +123,7 @@ async def success(call: ActiveCall, returned: object) -> Outcome:
     if presented or b'"artifact_id"' in encoded:
         beside = await _as_json(step, presented.images) if presented else None
         entry.images = list(dict.fromkeys(images_in([entry.result, beside]))) or UNSET
-    if len(encoded) <= most:
+    if len(encoded) <= most and _has_room(step, len(encoded)):
         return Outcome(entry, value)
     try:
         artifact = await step.write_own_file("results", "json", encoded)
@@ -138,6 +139,15 @@ async def success(call: ActiveCall, returned: object) -> Outcome:
     }
     # Whoever needs a large result reads it back, so that a batch of them is not all in memory at once.
     return Outcome(entry, value if entry.redacted else UNSET)
+
+
+def _has_room(step: ActiveStep, size: int) -> bool:
+    if size <= SMALL_RESULT_BYTES:
+        return True
+    if step.replay.inline_bytes + size > step.services.limits.inline_step_bytes:
+        return False
+    step.replay.inline_bytes += size
+    return True
 
 
 async def _as_json(step: ActiveStep, value: object) -> Json:
@@ -213,9 +223,7 @@ def safe_error(raised: SkillyardError, redactor: Redactor | None = None) -> Erro
     except ValueError as fault:
         details = {"unencodable": str(fault)}
     code, message, details = redactor.json([normalise(error.code), normalise(error.message), details])
-    if len(encoded := encode(details)) > DETAILS_BYTES:
-        details = {"cut": shorten(encoded.decode(), PREVIEW_CHARACTERS)}
-    return Error(code, shorten(message, MESSAGE_CHARACTERS), error.retryable, details)
+    return Error(code, shorten(message, MESSAGE_CHARACTERS), error.retryable, bounded(details, DETAILS_BYTES))
 
 
 def _entry(call: ActiveCall, status: CallStatus, error: Error | None) -> CallResult:
@@ -260,7 +268,10 @@ def _shown_arguments(call: ActiveCall) -> Json:
     arguments = call.arguments
     if isinstance(arguments, dict) and arguments.keys() == {"$literal"}:
         arguments = arguments["$literal"]
-    shown = call.step.redactor.json(arguments)
-    if len(encoded := encode(shown)) > DETAILS_BYTES:
-        return {"cut": shorten(encoded.decode(), PREVIEW_CHARACTERS)}
-    return shown
+    return bounded(call.step.redactor.json(arguments), DETAILS_BYTES)
+
+
+def bounded(value: Json, most_bytes: int) -> Json:
+    """For what is only shown. A larger value gives way to its start, marked as cut."""
+    encoded = encode(value)
+    return value if len(encoded) <= most_bytes else {"cut": shorten(encoded.decode(), PREVIEW_CHARACTERS)}

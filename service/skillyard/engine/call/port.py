@@ -29,6 +29,7 @@ from skillyard.core.values import Json, JsonObject, shorten
 from skillyard.engine.call.active import ActiveCall, Stopped, Waiting
 from skillyard.engine.call.children import Children
 from skillyard.engine.call.model import prompt_digest, recorded_reply
+from skillyard.engine.call.outcome import bounded
 from skillyard.engine.call.values import values_of
 from skillyard.engine.log.history import read_history
 from skillyard.engine.step.model import ReplyStream, choose_model, complete
@@ -208,7 +209,8 @@ class CallPort:
             case messages.AwaitCalls(ids):
                 return await self.children.results(ids)
             case messages.Output(value):
-                step.emit("call.output", CallOutput(call.id, call.name, call.parent_id, step.clean(value)))
+                shown = bounded(step.clean(value), services.limits.inline_result_bytes)
+                step.emit("call.output", CallOutput(call.id, call.name, call.parent_id, shown))
                 return await step.writer.pace()
             case messages.Ask():
                 return await _ask(call, self._count("question"), request)

@@ -20,6 +20,7 @@ from skillyard.engine.call.overdue import note_running_code
 from skillyard.engine.call.policies import await_approval, take_turn, with_policies
 from skillyard.engine.call.references import has_markers
 from skillyard.engine.call.settling import close_children
+from skillyard.engine.call.suspects import space_out_suspect
 from skillyard.engine.task.client_skills import CLIENT
 
 Invoke = Callable[[ActiveCall, Skill, Json], Awaitable[object]]
@@ -43,6 +44,7 @@ async def _try(call: ActiveCall, invoke: Invoke) -> Outcome:
             _check_permission(call, registered.skill)
             _validate(call, registered)
             await await_approval(call, registered)
+            await space_out_suspect(call)
             await take_turn(call)
             await _fetch_credentials(call, registered.skill)
             await _record_intent(call, registered)
@@ -99,6 +101,8 @@ def _check_permission(call: ActiveCall, skill: Skill) -> None:
 
 
 def _validate(call: ActiveCall, registered: Registered) -> None:
+    if call.parent_id is not None and len(encode(call.arguments)) > (most := call.step.services.limits.body_bytes):
+        raise SkillError(f"A child's arguments may have {most} bytes. Pass more through a file.", "limit_exceeded")
     call.arguments, repairs = registered.parameters.accept(call.arguments)
     call.repairs = call.repairs + repairs
 
@@ -139,7 +143,7 @@ async def _record_intent(call: ActiveCall, registered: Registered) -> None:
     if started.redacted:
         step.replay.calls[call.id].real_arguments = call.arguments
     # A try that a crash could hide would not be counted, and an effect that it could hide would not be undone.
-    if not skill.idempotent or skill.retry or skill.undo:
+    if not skill.idempotent or skill.retry or skill.undo or call.is_suspect:
         await step.writer.commit()
 
 

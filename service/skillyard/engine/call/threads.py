@@ -1,27 +1,99 @@
 """Where sync skills run, and which calls are still running past their end."""
 
 import asyncio
+import logging
+import math
+import sys
+import threading
+import time
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
+from skillyard.core.errors import SkillError
 from skillyard.engine.log.replay import is_within
 
-Value = TypeVar("Value")
+logger = logging.getLogger("skillyard.calls")
+
+
+@dataclass(eq=False)
+class Job:
+    skill: str
+    depth: int
+    function: Callable[[], Any]
+    future: Future[Any] = field(default_factory=Future)
+    began_at: float = 0
 
 
 class Threads:
-    def __init__(self, size: int) -> None:
+    """There are `size` places at each depth. A parent only waits for the next depth, so full ones cannot deadlock."""
+
+    def __init__(self, size: int, most_overdue: int = 32) -> None:
         self._size = size
-        # A pool for each depth: a parent only waits for the next pool down, so full pools cannot deadlock.
-        self._pools: dict[int, ThreadPoolExecutor] = {}
+        self._most_overdue = most_overdue
+        # Places bound the threads, so the pool need not.
+        self._pool = ThreadPoolExecutor(sys.maxsize, "skillyard-skill")
+        self._lock = threading.Lock()
+        self._placed: defaultdict[int, set[Job]] = defaultdict(set)
+        self._queued: defaultdict[int, deque[Job]] = defaultdict(deque)
+        self.overdue_threads: Counter[str] = Counter()
         self._overdue: dict[str, dict[asyncio.Task[None], tuple[str, bool]]] = {}
 
-    def submit(self, depth: int, function: Callable[[], Value]) -> Future[Value]:
-        if depth not in self._pools:
-            self._pools[depth] = ThreadPoolExecutor(self._size, f"skillyard-skill-{depth}")
-        return self._pools[depth].submit(copy_context().run, function)
+    def submit(self, skill: str, depth: int, function: Callable[[], object]) -> Job:
+        job = Job(skill, depth, partial(copy_context().run, function))
+        with self._lock:
+            self._queued[depth].append(job)
+            self._fill(depth)
+        return job
+
+    def abandon(self, job: Job) -> None:
+        """Its call is over. A thread cannot be stopped, but it can give up its place."""
+        with self._lock:
+            if job in self._placed[job.depth]:
+                self._placed[job.depth].remove(job)
+                self.overdue_threads[job.skill] += 1
+                if self.overdue_threads[job.skill] == self._most_overdue:
+                    logger.error("%s", self._refusal(job.skill).message)
+                self._fill(job.depth)
+
+    def longest_run(self) -> float:
+        """How long the oldest thread has been at its job."""
+        with self._lock:
+            oldest = min((job.began_at for placed in self._placed.values() for job in placed), default=None)
+            return math.inf if self.overdue_threads else time.monotonic() - oldest if oldest else 0
+
+    def _fill(self, depth: int) -> None:
+        while self._queued[depth] and len(self._placed[depth]) < self._size:
+            job = self._queued[depth].popleft()
+            if not job.future.set_running_or_notify_cancel():
+                continue
+            if self.overdue_threads[job.skill] >= self._most_overdue:
+                job.future.set_exception(self._refusal(job.skill))
+                continue
+            job.began_at = time.monotonic()
+            self._placed[depth].add(job)
+            self._pool.submit(self._run, job)
+
+    def _run(self, job: Job) -> None:
+        result = job.function()
+        with self._lock:
+            if job in self._placed[job.depth]:
+                self._placed[job.depth].remove(job)
+                self._fill(job.depth)
+            else:
+                self.overdue_threads -= Counter([job.skill])
+        job.future.set_result(result)
+
+    def _refusal(self, skill: str) -> SkillError:
+        message = (
+            f"{self._most_overdue} calls of {skill} are still running past their end, so it is refused until some "
+            "return. Give its own requests a timeout, or declare it with isolated=True, which can be stopped."
+        )
+        return SkillError(message, "overloaded", retryable=True)
 
     def note_overdue(self, task_id: str, body: asyncio.Task[None], call_id: str, sequential: bool) -> None:
         """A call was cut short but its code runs on, as a thread does."""

@@ -26,6 +26,8 @@ from skillyard.engine.log.reading import read_replayed
 
 # The last part of the id of a call that undoes or reconciles its parent.
 UNDO, RECONCILE = "@undo", "@reconcile"
+# A result up to this size is always kept inline, and is not counted against its batch.
+SMALL_RESULT_BYTES = 16 * 1024
 
 
 @dataclass(slots=True)
@@ -76,6 +78,7 @@ class Replay:
     _waits_by_id: dict[str, WaitRecord] = field(default_factory=dict)
     _children: dict[str | None, list[CallRecord]] = field(default_factory=dict)
     _finishes: int = 0
+    inline_bytes: int = 0
 
     @classmethod
     async def load(cls, store: Store, task_id: str, batch: int, until: str | None = None) -> "Replay":
@@ -94,6 +97,8 @@ class Replay:
                     replay.artifacts.append((event.step_id, data))
                 elif not isinstance(data, CallResolved) or data.batch == batch:
                     replay.note(data)
+                if isinstance(data, CallFinished) and len(event.data) > SMALL_RESULT_BYTES:
+                    replay.inline_bytes += len(event.data)
                 if isinstance(data, CallStarted):
                     # A step reads the log as it begins, so the call may not have seen a wait end after that.
                     entered_at[data.id] = step_began
@@ -136,6 +141,9 @@ class Replay:
         if entry.status != "waiting":
             self._finishes += 1
             record.is_open, record.finished_at = False, self._finishes
+        if entry.status == "succeeded" and record.parent_id and record.started and not record.started.undo:
+            # Nothing needs a child's arguments again, and a step may have thousands of children.
+            record.started.arguments = {}
         if entry.status in {"failed", "unknown"}:
             record.first_failure = record.first_failure or entry
         return record
@@ -193,7 +201,10 @@ class Replay:
 
 def lineage(call_id: str) -> list[str]:
     """The call's id and those of the calls above it."""
-    return [call_id, *(call_id[:index] for index, character in enumerate(call_id) if character == "/")]
+    ids = [call_id]
+    while above := ids[-1].rpartition("/")[0]:
+        ids.append(above)
+    return ids
 
 
 def is_within(call_id: str, root_id: str) -> bool:

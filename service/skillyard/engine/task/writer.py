@@ -21,6 +21,7 @@ from skillyard.engine.task import state
 LINGER_PASSES = 4
 LINGER_SECONDS = 0.004
 BACKLOG_EVENTS = 256
+BACKLOG_BYTES = 4 * 1024 * 1024
 
 
 class RunningStep(Protocol):
@@ -85,7 +86,7 @@ class TaskWriter:
 
     async def pace(self) -> None:
         """Holds back a producer that outruns the disk."""
-        if len(self.change.events) >= BACKLOG_EVENTS:
+        if len(self.change.events) >= BACKLOG_EVENTS or sum(map(len, self.change.events)) >= BACKLOG_BYTES:
             await self.commit()
 
     async def flush(self) -> None:
