@@ -98,7 +98,10 @@ def _approval_info(approval: Approval) -> ApprovalInfo:
 def definitions(snapshot: Snapshot, skills: Iterable[Skill], format: ToolFormat | None) -> list[JsonObject]:
     if format is None:
         return [msgspec.structs.asdict(skill_info(skill)) for skill in skills]
-    tools = [snapshot.registered[skill.name].tool for skill in skills]
+    return tool_definitions([snapshot.registered[skill.name].tool for skill in skills], format)
+
+
+def tool_definitions(tools: Iterable[Tool], format: ToolFormat) -> list[JsonObject]:
     if format == "openai":
         return [{"type": "function", "function": msgspec.structs.asdict(tool)} for tool in tools]
     if format == "responses":

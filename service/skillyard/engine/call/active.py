@@ -69,6 +69,8 @@ class ActiveCall:
         self.undoes = self.skill is not None and self.skill.on_failure == "undo"
         self.limit = self.skill.limit if self.skill else None
         self.ticket: Ticket | None = None
+        # `skillyard replay` gives a call the key that it had, so that an outside service knows it for a repeat.
+        self.recorded_key: str | None = None
         self.running: dict[ActiveCall, asyncio.Task[Any]] = {}
         self.parked: list[str] = []
         self.reset()
@@ -110,7 +112,7 @@ class ActiveCall:
 
     @property
     def idempotency_key(self) -> str:
-        return digest([self.step.task.task_id, self.step.plan.since, self.id])
+        return self.recorded_key or digest([self.step.task.task_id, self.step.plan.since, self.id])
 
     @property
     def caller_may_wait(self) -> bool:

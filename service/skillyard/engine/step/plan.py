@@ -12,7 +12,7 @@ from skillyard.catalog.snapshot import Snapshot
 from skillyard.core.calls import Call
 from skillyard.core.errors import Error, InvalidRequest
 from skillyard.core.limits import Limits
-from skillyard.core.models import Message, Usage
+from skillyard.core.models import Message, Tool, Usage
 from skillyard.core.values import Json, JsonObject, encode
 from skillyard.engine.call.ordering import Placement, arrange, sequential_test
 from skillyard.engine.call.references import referenced_ids
@@ -100,6 +100,9 @@ class Plan(Struct, omit_defaults=True):
     reply: Reply | None = None
     message: Message | None = None
     text: str = ""
+    # What the service's model was offered, each only if it differs from the turn before.
+    system: str | None = None
+    tools: list[Tool] | None = None
     usage: Usage | None = None
     error: Error | None = None
     last: bool = False

@@ -93,7 +93,8 @@ def start_step(writer: TaskWriter, caller: Caller, request: Request, plan: Plan 
 
 
 def resume(writer: TaskWriter, plan: Plan, request: Request) -> ActiveStep:
-    return begin_step(writer, "resume", request, msgspec.structs.replace(plan, usage=None, paused=False))
+    plan = msgspec.structs.replace(plan, system=None, tools=None, usage=None, paused=False)
+    return begin_step(writer, "resume", request, plan)
 
 
 def steer(writer: TaskWriter, caller: Caller, text: str) -> None:
