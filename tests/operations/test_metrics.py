@@ -46,6 +46,22 @@ async def test_a_skills_own_codes_cannot_make_endless_series(serve):
     assert (len(counts), sum(counts.values())) == (OUTCOMES_PER_SKILL + 1, 100)
 
 
+async def test_waiting_and_unknown_calls_are_counted_until_they_are_settled(serve):
+    @skill(timeout=0.01)
+    async def hang() -> None:
+        await asyncio.Event().wait()
+
+    client = await serve(hang, skill(act, approval=True))
+    step = await client.calls(call("hang"), call("act"), call("act"))
+
+    async def counts_are(waiting, unknown):
+        return await scrape(client, "unsettled_calls", "status") == {("waiting",): waiting, ("unknown",): unknown}
+
+    await until(lambda: counts_are(2, 1))
+    await client.answer(step["task_id"], step["additional_output"]["interactions"][0], "approve")
+    await until(lambda: counts_are(1, 1))
+
+
 async def test_tokens_are_counted_by_model(serve):
     reply = Completion(Message("assistant", "Done."), Usage(7, 3))
     client = await serve(model=ScriptedModel(reply, reply))
