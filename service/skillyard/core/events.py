@@ -113,11 +113,15 @@ class ModelReplied(Struct):
 
 
 class StateChanged(Struct):
-    """A skill set a key of the task's state or, with no `value`, deleted it."""
+    """A skill set a key of the task's state or, with no `value` and no `delta`, deleted it.
+
+    A large value has `delta`: its JSON, compressed by Zstandard with the JSON of the value before as the prefix.
+    """
 
     call_id: str
     key: str
     value: Json | UnsetType = UNSET
+    delta: bytes | UnsetType = UNSET
 
 
 class ReplyDelta(Struct):

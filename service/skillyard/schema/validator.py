@@ -23,12 +23,17 @@ class Validator:
         self._schema = schema
         self._is_valid = compile_schema(schema).is_valid
 
-    def accept(self, arguments: Json) -> tuple[JsonObject, list[str]]:
-        """Valid arguments, and a sentence for each repair. Raises `SkillError` with the code `invalid_arguments`."""
+    def accept(self, arguments: Json, *, repair: bool = True) -> tuple[JsonObject, list[str]]:
+        """Valid arguments, and a sentence for each repair. Raises `SkillError` with the code `invalid_arguments`.
+
+        Without `repair`, only aliases are changed: a model that uses one has done as it was told.
+        """
         if not isinstance(arguments, dict):
             raise invalid_arguments([Fault((), "an object", show_typed(arguments))])
         repaired, notes = self._with_real_names(arguments)
         while not self._holds(repaired):
+            if not repair:
+                raise invalid_arguments(self._faults(repaired))
             fitted, repairs = self._repair(repaired)
             # An object that a repair reads out of a string may have aliases of its own.
             repaired, renames = self._with_real_names(fitted)

@@ -8,6 +8,7 @@ from skillyard.agent.settings import AgentSettings, SubAgentSettings
 from skillyard.core.limits import Limits
 from skillyard.egress.settings import EgressSettings
 from skillyard.models.settings import EmbeddingSettings, ModelSettings
+from skillyard.settings.mcp_server import McpServerSettings
 from skillyard.settings.policies import PolicySettings
 from skillyard.sources.knowledge.settings import KnowledgeSettings
 from skillyard.sources.mcp.settings import McpSettings
@@ -54,6 +55,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     vault: VaultSettings = field(default_factory=VaultSettings)
     egress: EgressSettings = field(default_factory=EgressSettings)
     webhooks: WebhookSettings = field(default_factory=WebhookSettings)
+    mcp_server: McpServerSettings = field(default_factory=McpServerSettings)
     web_search: WebSearchSettings | None = None
     embeddings: EmbeddingSettings | None = None
     models: dict[str, ModelSettings] = {}

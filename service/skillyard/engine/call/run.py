@@ -83,6 +83,9 @@ def _resolve(call: ActiveCall) -> Registered:
         raise call.refusal
     if request.error is not None:
         raise SkillError(request.error.message, request.error.code, request.error.retryable, request.error.details)
+    if call.repairs and not call.step.task.takes_repairs:
+        needed, call.repairs = " ".join(call.repairs), []
+        raise SkillError(f"Repairs are off in this task, and the call would need this: {needed}", "invalid_arguments")
     if call.registered is None:
         raise call.step.catalog.unknown(request.name, call.grants)
     call.repairs = call.repairs + call.registered.name_repairs(request.name)
@@ -103,7 +106,7 @@ def _check_permission(call: ActiveCall, skill: Skill) -> None:
 def _validate(call: ActiveCall, registered: Registered) -> None:
     if call.parent_id is not None and len(encode(call.arguments)) > (most := call.step.services.limits.body_bytes):
         raise SkillError(f"A child's arguments may have {most} bytes. Pass more through a file.", "limit_exceeded")
-    call.arguments, repairs = registered.parameters.accept(call.arguments)
+    call.arguments, repairs = registered.parameters.accept(call.arguments, repair=call.step.task.takes_repairs)
     call.repairs = call.repairs + repairs
 
 

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from msgspec import UNSET
 
 from skillyard.context.port import Space
 from skillyard.core.errors import InvalidRequest, SkillError
-from skillyard.core.events import StateChanged
 from skillyard.core.limits import MIB
 from skillyard.core.store import task_space
 from skillyard.core.tasks import Task
 from skillyard.core.values import encode, shorten
 from skillyard.engine.call.active import ActiveCall
+from skillyard.engine.log.state import state_change
 from skillyard.engine.task.turns import turn_for
 
 KEY_BYTES = 512
@@ -150,14 +149,15 @@ class TaskValues(Values):
     async def delete(self, key: str) -> bool:
         async with self._call.step.writer.changing_entries:
             if is_there := await self._present(key) is not None:
-                self._write(key, None)
+                await self._write(key, None, None)
         await self._call.step.writer.flush()
         return is_there
 
     async def update(self, key: str, change: Callable[[bytes | None], Any]) -> bytes:
         async with self._call.step.writer.changing_entries:
-            value = await self._changed(key, change, await self._present(key))
-            self._write(key, value)
+            before = await self._present(key)
+            value = await self._changed(key, change, before)
+            await self._write(key, before, value)
         await self._call.step.writer.flush()
         return value
 
@@ -170,9 +170,9 @@ class TaskValues(Values):
     async def _present(self, key: str) -> bytes | None:
         return await self._call.step.writer.entry(self._key(key))
 
-    def _write(self, key: str, value: bytes | None) -> None:
-        step = self._call.step
+    async def _write(self, key: str, before: bytes | None, value: bytes | None) -> None:
+        step, change = self._call.step, await state_change(self._call.id, key, before, value)
         if self._call.is_over:
             raise SkillError(f"The call {self._call.id!r} has ended, so its context is closed.", "context_closed")
         step.writer.change.entries[self._key(key)] = value
-        step.emit("state.changed", StateChanged(self._call.id, key, UNSET if value is None else msgspec.Raw(value)))
+        step.emit("state.changed", change)
