@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from skillyard.catalog.snapshot import Snapshot
+from skillyard.catalog.stubs import python_stub
 from skillyard.core.errors import InvalidRequest
 from skillyard.core.models import Tool
 from skillyard.core.names import alias
@@ -20,7 +21,7 @@ from skillyard.search import SkillSearch
 
 SEARCH_LIMIT = 10
 
-ToolFormat: TypeAlias = Literal["openai", "responses", "anthropic", "gemini", "bedrock"]
+ToolFormat: TypeAlias = Literal["openai", "responses", "anthropic", "gemini", "bedrock", "python"]
 
 
 class ApprovalInfo(Struct):
@@ -54,7 +55,7 @@ class SkillInfo(Struct):
 
 
 class SkillList(Struct):
-    """With a `format`, `skills` holds that provider's tool definitions."""
+    """With a `format`, `skills` holds that provider's tool definitions. With `python`, each skill has a `stub`."""
 
     skills: list[JsonObject]
     folders: list[SkillFolder]
@@ -98,6 +99,8 @@ def _approval_info(approval: Approval) -> ApprovalInfo:
 def definitions(snapshot: Snapshot, skills: Iterable[Skill], format: ToolFormat | None) -> list[JsonObject]:
     if format is None:
         return [msgspec.structs.asdict(skill_info(skill)) for skill in skills]
+    if format == "python":
+        return [msgspec.structs.asdict(skill_info(skill)) | {"stub": python_stub(skill)} for skill in skills]
     return tool_definitions([snapshot.registered[skill.name].tool for skill in skills], format)
 
 
