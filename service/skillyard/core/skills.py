@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Protocol, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,6 +29,18 @@ POLICY_TYPES: dict[str, Any] = {
 }
 
 
+class Code(Struct, frozen=True):
+    """What a worker imports: a `module`, or else one version of a skill file.
+
+    `files` holds that file and the siblings that it imports, by path. One that `is_isolated` runs only in workers.
+    """
+
+    path: str
+    files: tuple[tuple[str, bytes], ...] = ()
+    is_isolated: bool = False
+    module: str | None = None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Skill:
     """Anything callable, whatever its source. `run` takes the validated arguments and the call's `Context`."""
@@ -45,6 +57,8 @@ class Skill:
     replayable: bool = False
     # It may wait, and is then entered again. After a crash it is not, unless it is also repeatable.
     resumable: bool = False
+    # Once a child is `unknown`, no further child starts, and the call is `unknown` too.
+    halts_on_unknown: bool = False
     retry: Retry | None = None
     limit: Limit | None = None
     reconcile: str | None = None
@@ -61,6 +75,8 @@ class Skill:
     credentials: Sequence[CredentialNeed] = ()
     examples: Sequence[JsonObject] = ()
     source: str = ""
+    # For a skill of a skill file. It is worked out only when a worker needs it.
+    code: Callable[[], Code] | None = None
 
     @property
     def repeatable(self) -> bool:
@@ -87,6 +103,14 @@ class Skill:
         for option, kind in POLICY_TYPES.items():
             if (value := getattr(self, option)) is not getattr(Skill, option):
                 object.__setattr__(self, option, checked_option(self.name, option, value, kind))
+
+
+class WorkerPool(Protocol):
+    def can_run(self, skill: Skill) -> bool:
+        """Whether a worker can import it. It need not be marked `isolated`."""
+
+    async def run(self, skill: Skill, arguments: JsonObject, context: Any) -> object:
+        """As `skill.run`, in a worker process. Raises `WorkerDied` if that dies."""
 
 
 def checked_option(skill: str, option: str, value: object, kind: Any) -> Any:

@@ -60,6 +60,7 @@ class FunctionSkill(Skill, Generic[Parameters, Returned]):
 
     function: Callable[Parameters, Returned]
     resources: Sequence[Resource] = ()
+    has_given_schema: bool = False
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
         return self.function(*args, **kwargs)
@@ -121,7 +122,7 @@ def _make_skill(function: Callable[..., Any], options: Options) -> Any:
         fields["returns"] = signature.returns
     else:
         bind = partial(_bind_as_given, context_parameters(function, Context))
-        fields["description"] = describe(function)
+        fields |= {"description": describe(function), "has_given_schema": True}
     fields |= {option: value for option, value in options.items() if value is not None or option == "returns"}
     if isinstance(needs := fields.get("credentials"), list | tuple):
         fields["credentials"] = [{"provider": need} if isinstance(need, str) else need for need in needs]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from skillyard.catalog.snapshot import Registered
 from skillyard.core.errors import DefinitionError
-from skillyard.core.skills import Loaded, Problem, Skill
+from skillyard.core.skills import Code, Loaded, Problem, Skill
 from skillyard.sources.last_good import kept_skills
 from skillyard.sources.python_modules import Module, Modules
 
@@ -16,11 +16,16 @@ class PythonFiles:
         self._modules = Modules(directory)
         self._checked: dict[Module, Loaded] = {}
         self._last_good: dict[str, tuple[Loaded, bytes]] = {}
+        # The files that only workers import, which `load` leaves out.
+        self.isolated: list[Code] = []
+        self._contents: dict[str, bytes | None] = {}
 
     def load(self) -> Loaded:
         """Run the files that are new or changed, and those that import them. A broken one keeps its old skills."""
         modules = self._modules.refresh()
-        self._checked = {module: self._checked.get(module) or _check(module) for module in modules.values()}
+        self.isolated = [module.code for module in modules.values() if module.is_isolated]
+        self._contents = {str(module.path): module.content for module in modules.values()}
+        self._checked = {module: self._checked.get(module) or check_module(module) for module in modules.values()}
         earlier, self._last_good, problems, files = self._last_good, {}, [], []
         for name, module in modules.items():
             loaded = self._checked[module]
@@ -41,14 +46,18 @@ class PythonFiles:
         hooks = {hook: None for loaded in files for hook in loaded.hooks}
         return Loaded(skills=list(skills), hooks=list(hooks), problems=problems)
 
+    def has_changed(self, code: Code) -> bool:
+        """Whether the last load found other contents for its files."""
+        return any(self._contents.get(path) != content for path, content in code.files)
+
 
 def _same(one: Loaded, other: Loaded) -> bool:
     return (one.skills, one.hooks) == (other.skills, other.hooks)
 
 
-def _check(module: Module) -> Loaded:
+def check_module(module: Module) -> Loaded:
     if module.failure:
-        return Loaded(problems=[_problem(module.path, module.failure)])
+        return Loaded(problems=[import_problem(module.path, module.failure)])
     skills, problems = [], []
     for skill in module.exports.skills:
         try:
@@ -74,7 +83,7 @@ def _line_of(skill: Skill, path: Path) -> int | None:
     return int(line) if file == str(path) and line.isdigit() else None
 
 
-def _problem(path: Path, error: BaseException) -> Problem:
+def import_problem(path: Path, error: BaseException) -> Problem:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
     line, text = (lines[-1] if lines else None), re.sub(r"skillyard_skills_\w+\.", "", str(error))
     if isinstance(error, SyntaxError) and error.filename == str(path):

@@ -7,6 +7,7 @@ only ever sees the siblings that it was loaded with, so a call in flight stays o
 import ast
 import builtins
 import importlib.util
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -16,15 +17,17 @@ from types import ModuleType
 from typing import Any
 
 from skillyard.core.hooks import Hook
-from skillyard.core.skills import Loaded, Skill
+from skillyard.core.skills import Code, Loaded, Skill
 from skillyard.core.text import decode_text
 from skillyard.core.values import digest
+from skillyard.sources.environments import script_metadata
 
 
 class Module:
     """One version of one file."""
 
-    def __init__(self, path: Path, package: str, siblings: dict[str, "Module"]) -> None:
+    def __init__(self, path: Path, package: str, siblings: dict[str, "Module"], content: bytes | None = None) -> None:
+        """A worker is given the `content` that the service has read, which may no longer be the file's."""
         self.path = path
         self._siblings = siblings
         self.imported: set[str] = set()
@@ -32,11 +35,13 @@ class Module:
         self.failure: BaseException | None = None
         self._package = package
         self._namespace: ModuleType | None = None
-        self.content: bytes | None = None
+        self.content = content
         try:
-            self.content = path.read_bytes()
+            self.content = path.read_bytes() if content is None else content
         except OSError as error:
             self.failure = error
+        self.is_isolated = _asks_for_isolation(self.content or b"")
+        self._may_run = content is not None or not self.is_isolated
 
     def has_changed(self) -> bool:
         try:
@@ -56,8 +61,17 @@ class Module:
                     found |= {alias.name: node.lineno for alias in node.names}
         return found
 
+    @cached_property
+    def code(self) -> Code:
+        needed: list[Module] = [self]
+        for module in needed:
+            names = sorted(module._siblings.keys() & {*module.named_imports, *module.imported})
+            needed += [module._siblings[name] for name in names if module._siblings[name] not in needed]
+        files = {str(module.path): module.content or b"" for module in reversed(needed)}
+        return Code(str(self.path), tuple(files.items()), self.is_isolated)
+
     def run(self) -> None:
-        if self._namespace or self.failure:
+        if self._namespace or self.failure or not self._may_run:
             return
         namespace = self._namespace = ModuleType(f"{self._package}.{self.path.stem}")
         own_builtins = vars(builtins) | {"__import__": self._import}
@@ -67,6 +81,9 @@ class Module:
             # Compiled here and not by the import system, whose cache can miss an edit made within one second.
             exec(compile(self._source(), self.path, "exec", dont_inherit=True), vars(namespace))
             self.exports = self._own_exports(namespace)
+            for skill in self.exports.skills:
+                # In place, since a skill that two files take from one library is known to be one by its identity.
+                vars(skill)["code"] = lambda: self.code
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
                 raise
@@ -97,6 +114,8 @@ class Module:
         if self.is_sibling(name, level):
             self.imported.add(name)
             sibling = self._siblings[name]
+            if not sibling._may_run:
+                raise ImportError(f"{name} is isolated, so only workers import it. Call its skills with ctx.call")
             sibling.run()
             if sibling.failure:
                 raise sibling.failure
@@ -126,11 +145,9 @@ class Module:
 class Modules:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._package = f"skillyard_skills_{digest(ascii(directory))[:8]}"
+        self._package = _add_package(directory)
         self._current: dict[str, Module] = {}
         self._saved_at: dict[str, int] = {}
-        sys.modules[self._package] = package = ModuleType(self._package)
-        package.__path__ = [str(directory)]
 
     def refresh(self) -> dict[str, Module]:
         paths = {path.stem: path for path in sorted(self._directory.glob("*.py")) if not path.name.startswith(".")}
@@ -160,6 +177,36 @@ class Modules:
         ):
             stale |= importers
         return stale
+
+
+def run_file(code: Code) -> Module:
+    """In a worker. Siblings run only as they are imported."""
+    main, modules = Path(code.path), dict[str, Module]()
+    package = _add_package(main.parent)
+    modules |= {Path(path).stem: Module(Path(path), package, modules, content) for path, content in code.files}
+    modules[main.stem].run()
+    return modules[main.stem]
+
+
+def _add_package(directory: Path) -> str:
+    name = f"skillyard_skills_{digest(ascii(directory))[:8]}"
+    sys.modules[name] = package = ModuleType(name)
+    package.__path__ = [str(directory)]
+    return name
+
+
+def _asks_for_isolation(content: bytes) -> bool:
+    # Without their zero bytes, ASCII letters read the same in UTF-16 and UTF-32.
+    if b"# /// script" not in content.replace(b"\0", b""):
+        return False
+    source = decode_text(content)
+    try:
+        return bool(script_metadata(source)["tool"]["skillyard"]["isolated"])
+    except (KeyError, TypeError):
+        return False
+    except ValueError:
+        # A slip in the metadata must not bring the file into the service.
+        return re.search(r"(?m)^#.*\bisolated\s*=", source) is not None
 
 
 def _saved_at(path: Path) -> int:
