@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal, TypeAlias
+from typing import Literal, NewType, TypeAlias
 
 from msgspec import Struct
 
@@ -14,14 +14,36 @@ DEFAULT_TENANT = "default"
 Resource: TypeAlias = Literal["skills", "models", "knowledge", "history", "state", "interactions", "hosts"]
 
 
+# Whose a thing is: a tenant's own, or one of its users'. Whatever a caller names is stored under its account, so that
+# the same name means nothing to anyone else. No tenant's name has a slash.
+Account = NewType("Account", str)
+
+
+def account_of(tenant: str, user: str | None = None) -> Account:
+    return Account(f"{tenant}/{user}" if user else tenant)
+
+
+def tenant_and_user(account: Account) -> tuple[str, str | None]:
+    tenant, _, user = account.partition("/")
+    return tenant, user or None
+
+
 class Caller(Struct, frozen=True):
-    """The holder of a key. `allow` holds globs of skill names, and None allows all."""
+    """The holder of a key, or a user. `allow` holds globs of skill names, and None allows all.
+
+    `name` is the key's name or the user's subject. `user` stands for the issuer and the subject together.
+    """
 
     tenant: str = DEFAULT_TENANT
     allow: tuple[str, ...] | None = None
     admin: bool = True
     may_approve: bool = True
     name: str | None = None
+    user: str | None = None
+
+    @property
+    def account(self) -> Account:
+        return account_of(self.tenant, self.user)
 
 
 class Permissions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
