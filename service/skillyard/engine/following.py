@@ -32,12 +32,16 @@ LEAST_PAUSE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Input:
-    """`additional_input` is a new task's. A task that exists takes only the batch in it, if there is one."""
+    """`additional_input` is a new task's. A task that exists takes only the batch in it, if there is one.
+
+    Text alone is read as the answer to an open question, unless `otherwise` answers each that `answers` leaves out.
+    """
 
     text: str = ""
     additional_input: JsonObject = field(default_factory=dict)
     files: Sequence[tuple[str, AsyncIterable[bytes]]] = ()
     answers: Mapping[str, Decision] = field(default_factory=dict)
+    otherwise: Decision | None = None
 
 
 class Following:
@@ -46,11 +50,11 @@ class Following:
     def __init__(self, engine: Engine, caller: Caller, task_id: str, after: int, taken: int) -> None:
         self.task_id = task_id
         self.after = after
-        # The latest step that has been seen to finish. At rest, its `interactions` are what the task waits for.
+        self.taken = taken
+        # The latest finished step. At rest, its `interactions` are what the task waits for.
         self.step: Step | None = None
         self._engine = engine
         self._caller = caller
-        self._taken = taken
         self._driving: asyncio.Task[None] | None = None
 
     async def __aiter__(self) -> AsyncIterator[Event[msgspec.Raw]]:
@@ -61,11 +65,13 @@ class Following:
                     event = decode_event(line)
                     after, is_rest = event.id, await self._is_rest(event)
                     yield event
-                    if is_rest and after >= self._taken:
+                    if is_rest and after >= self.taken:
                         return
                 task = await self._engine.task(self._caller, self.task_id)
                 if task.last_event <= after:
                     if is_at_rest(task):
+                        if self.step is None and (steps := task.progress.steps):
+                            self.step = decode_step((await services.store.steps(self.task_id, steps - 1, 1))[0].body)
                         return
                     await wakeup.wait(self._end_due_waits(task))
 
@@ -201,6 +207,8 @@ async def _give(engine: Engine, caller: Caller, task: Task, given: Input, key: R
     if has_batch(given.additional_input):
         step = engine.step(caller, task_id, Request(text, given.additional_input), key_of("batch"))
         return (await step.stored_place()).first_event
+    if given.otherwise:
+        answers = {asked.interaction_id: given.otherwise for asked in task.progress.interactions} | dict(answers)
     if text and not answers and task.progress.interactions:
         asked, *others = task.progress.interactions
         if others or asked.kind == "client":
