@@ -45,6 +45,11 @@ class Caller(Struct, frozen=True):
     def account(self) -> Account:
         return account_of(self.tenant, self.user)
 
+    @property
+    def noun(self) -> str:
+        """How a refusal begins."""
+        return "This user" if self.user else "This key"
+
 
 class Permissions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """For each resource: globs of the names allowed, False for none, or True for all that the caller may use."""
