@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing
 import pytest
 
 from skillyard.core.events import Event
-from skillyard.core.store import CallPlace, CallQuery, Change
+from skillyard.core.store import CallQuery, Change
 from skillyard.core.tasks import Task
 from skillyard.core.values import encode, new_id, now
 from skillyard.runtime.storage import open_database
@@ -54,19 +54,23 @@ async def log(store, task, step_id, *events):
 @pytest.mark.parametrize("in_memory", [False, True])
 async def test_an_id_names_one_call_in_each_batch(connect, in_memory):
     store, task = SqlStore(MemoryDatabase() if in_memory else await connect()), new_task()
+
+    async def places(call_id):
+        return [(place.batch, place.step_id, place.status) for place in await store.calls_named(task.task_id, call_id)]
+
     await log(store, task, "first", started("a"), started("b"))
-    assert await store.calls_named(task.task_id, "a") == [CallPlace(1, "first", "running")]
+    assert await places("a") == [(1, "first", "running")]
     await log(store, task, "resumed", finished("a", "unknown"))
     await log(store, task, "second", started("a", batch=4), finished("a", "failed", batch=4))
-    assert await store.calls_named(task.task_id, "a") == [
-        CallPlace(1, "resumed", "unknown"),
-        CallPlace(4, "second", "failed"),
+    assert await places("a") == [
+        (1, "resumed", "unknown"),
+        (4, "second", "failed"),
     ]
     assert await store.index.count_calls("unknown") == 1
     await log(store, task, None, finished("a", "succeeded", type="call.resolved"))
-    assert (await store.calls_named(task.task_id, "a"))[0] == CallPlace(1, "resumed", "succeeded")
+    assert (await places("a"))[0] == (1, "resumed", "succeeded")
     assert await store.index.count_calls("unknown") == 0
-    assert await store.calls_named(task.task_id, "c") == []
+    assert await places("c") == []
 
 
 async def test_replicas_that_index_side_by_side_agree_with_the_log(connect):
