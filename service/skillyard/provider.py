@@ -30,6 +30,7 @@ from skillyard.store.entries import SqlEntries
 from skillyard.store.records import SqlStore
 from skillyard.store.sqlite import MemoryDatabase
 from skillyard.vault.static import StaticVault
+from skillyard.workers import IsolationSettings, Workers
 
 Registrable = TypeVar("Registrable", bound=Skill | Hook)
 
@@ -41,6 +42,7 @@ class Provider:
         """`credentials` holds secrets by provider, for `execute` and `batch`. A service has a vault of its own."""
         self._credentials = credentials or {}
         self.catalog = Catalog()
+        self._workers = Workers(IsolationSettings(), EgressSettings())
         self._skills: dict[str, Skill] = {}
         self._hooks: list[Hook] = []
         for skill in skills:
@@ -106,8 +108,9 @@ class Provider:
                 await services.blobs.delete(ticket.place.task_id)
 
     async def aclose(self) -> None:
-        """Close the skills' resources now, and not only when the event loop ends. A later call opens them again."""
+        """Close resources and workers now, and not only when the event loop ends. A later call opens them again."""
         await close_resources(resources_of(self._skills.values()))
+        await self._workers.aclose()
 
     @cached_property
     def _services(self) -> Services:
@@ -118,6 +121,7 @@ class Provider:
             entries=SqlEntries(database),
             blobs=MemoryBlobs(),
             threads=Threads(Limits().threads),
+            workers=self._workers,
             vault=StaticVault(self._credentials),
             is_served=False,
             # Nothing would come back to a step that had ended with a call waiting.

@@ -102,6 +102,10 @@ class GetKey(Query[str]): ...
 class GetRemaining(Query[float]): ...
 
 
+class GetStartTime(Request[float]):
+    """When the call first asked for this, in seconds since the epoch. Ask once on each entry."""
+
+
 class GetCredentials(Query[tuple[str, dict[str, Credential]]]):
     """The skill's name, and its credentials by provider."""
 
@@ -138,7 +142,10 @@ class ListSkills(Query[list[SkillInfo]]): ...
 
 
 class GetSkill(Query[SkillInfo]):
+    """With `chosen_by_model`, the task's client skills are found too."""
+
     name: str
+    chosen_by_model: bool = False
 
 
 class StartCalls(Query[list[str]]):

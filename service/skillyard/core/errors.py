@@ -53,6 +53,12 @@ class Interrupted(SkillError):
     code = "interrupted"
 
 
+class WorkerDied(Interrupted):
+    """For its call, the death of a worker process is a crash."""
+
+    code = "worker_died"
+
+
 class DefinitionError(SkillyardError, ValueError):
     """A skill, or its schema, is declared wrongly."""
 

@@ -1,7 +1,7 @@
 """The options that govern a call's whole life."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
 import msgspec
@@ -26,6 +26,15 @@ class Condition(Struct, frozen=True):
 
     def __call__(self, arguments: JsonObject) -> bool:
         return self.holds(self.defaults | arguments)
+
+
+class RemoteCondition(Struct, frozen=True):
+    """An approval's `when` that only a worker can run. Whoever cannot wait for `holds` must take it that it may."""
+
+    holds: Callable[[JsonObject], Awaitable[bool]]
+
+    def __call__(self, arguments: JsonObject) -> bool:
+        return True
 
 
 class Approval(Struct, frozen=True, forbid_unknown_fields=True):

@@ -11,6 +11,7 @@ from skillyard.core.limits import Limits
 from skillyard.core.loops import Loops
 from skillyard.core.models import Model, Reranker
 from skillyard.core.operations import Meter, RunQueue
+from skillyard.core.skills import WorkerPool
 from skillyard.core.store import Blobs, Entries, Store
 from skillyard.engine.call.threads import Threads
 from skillyard.engine.log.reading import Wakeups
@@ -26,6 +27,7 @@ class Services:
     entries: Entries
     blobs: Blobs
     threads: Threads
+    workers: WorkerPool | None = None
     limits: Limits = field(default_factory=Limits)
     wakeups: Wakeups = field(default_factory=Wakeups)
     approvals: Sequence[str] = ()

@@ -13,10 +13,13 @@ from typing import Any
 
 from skillyard.catalog.registry import Catalog, Origin, Rank
 from skillyard.core.errors import SettingsError
-from skillyard.core.skills import Loaded, Problem
+from skillyard.core.skills import Code, Loaded, Problem
+from skillyard.runtime.observability import configure_tracing
 from skillyard.runtime.storage import private_paths
 from skillyard.runtime.watching import changes, fingerprint
 from skillyard.settings import Settings
+from skillyard.sources.code import code_skills
+from skillyard.sources.environments import Environments
 from skillyard.sources.flows import FlowFiles
 from skillyard.sources.folders import folder_skills, is_skill_folder, scan_folders
 from skillyard.sources.functions import resources_of
@@ -24,6 +27,7 @@ from skillyard.sources.last_good import KEPT
 from skillyard.sources.python_files import PythonFiles
 from skillyard.sources.resources import follow_reload
 from skillyard.sources.sandbox import Sandbox, run_python_skill
+from skillyard.workers import IsolatedFiles, Workers
 
 DEFAULT_DIRECTORY = Path("skills")
 # An editor empties or removes a file before it writes it, so a loss is believed only once it has lasted this long.
@@ -43,7 +47,7 @@ class Directory:
         self.path = path
         self.loaded = Loaded()
         self._hidden, self._shared = hidden, shared
-        self._python, self._flows = PythonFiles(path), FlowFiles(path)
+        self.python, self._flows = PythonFiles(path), FlowFiles(path)
         self._holds_scripts = False
         self._marks: list[object] = []
         self._losing_since: float | None = None
@@ -58,14 +62,17 @@ class Directory:
         # The scripts in a skill folder are for the sandbox, and must never run here, even while its SKILL.md is away.
         self._holds_scripts |= is_skill_folder(self.path)
         # Copies, so that a load which is not believed does not become anyone's last good version.
-        python, flows = copy(self._python), copy(self._flows)
+        python, flows = copy(self.python), copy(self._flows)
         files = Loaded() if self._holds_scripts else python.load() + flows.load()
         found = files + self._folders()
-        if _is_loss(self.loaded, found):
+        if _is_loss(self.loaded, found) or len(python.isolated) < len(self.python.isolated):
             self._losing_since = self._losing_since or time.monotonic()
             if time.monotonic() - self._losing_since < LOSS_SECONDS:
                 return
-        self.loaded, self._python, self._flows, self._losing_since = found, python, flows, None
+        self.loaded, self.python, self._flows, self._losing_since = found, python, flows, None
+
+    def has_replaced(self, code: Code) -> bool:
+        return Path(code.path).parent == self.path and self.python.has_changed(code)
 
     def _folders(self) -> Loaded:
         found = scan_folders(self.path, self._hidden, self._shared)
@@ -86,6 +93,9 @@ class Directories:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._catalog = catalog
         sandbox = self.sandbox = Sandbox(settings.sandbox, private_paths(settings), Path(settings.data))
+        environments = Path(settings.data).expanduser() / "environments"
+        self.workers = Workers(settings.isolation, settings.egress, Environments(environments), configure_tracing)
+        self._isolated = IsolatedFiles(self.workers, environments / "descriptions", self._publish_isolated)
         self._directories = [
             Directory(path, sandbox.hidden, sandbox.shared) for path in dict.fromkeys(_chosen(settings))
         ]
@@ -93,9 +103,19 @@ class Directories:
         if settings.bundled:
             catalog.publish(Origin(Rank.BUNDLED, "files"), PythonFiles(bundled_directory()).load())
             catalog.publish(Origin(Rank.BUNDLED, "sandbox"), Loaded([run_python_skill(sandbox)]))
+            catalog.publish(Origin(Rank.BUNDLED, "code"), Loaded(code_skills(settings.code)))
         for directory in self._directories:
             directory.load()
             self._publish(directory)
+
+    async def start(self, waits_for_isolated_files: bool) -> None:
+        self._follow_isolated()
+        if waits_for_isolated_files:
+            await self._isolated.loaded()
+
+    async def aclose(self) -> None:
+        await self._isolated.aclose()
+        await self.workers.aclose()
 
     async def watch(self, stop: asyncio.Event) -> None:
         if not self._directories:
@@ -108,9 +128,18 @@ class Directories:
                     before = self._catalog.snapshot
                     self._publish(directory)
                     after = self._catalog.snapshot
+                    self.workers.retire(directory.has_replaced)
+                    self._follow_isolated()
                     follow_reload(resources_of(before.all_skills.values()), resources_of(after.all_skills.values()))
                     for problem in set(after.problems) - set(before.problems):
                         logger.warning("%s", problem)
+
+    def _follow_isolated(self) -> None:
+        self._isolated.follow(code for directory in self._directories for code in directory.python.isolated)
+
+    def _publish_isolated(self, path: str, loaded: Loaded) -> None:
+        place = [directory.path for directory in self._directories].index(Path(path).parent)
+        self._catalog.publish(Origin(Rank.DIRECTORY, f"{place:04} {path}"), loaded)
 
     def _publish(self, directory: Directory) -> None:
         self._catalog.publish(Origin(Rank.DIRECTORY, f"{self._directories.index(directory):04}"), directory.loaded)

@@ -129,6 +129,8 @@ class Runtime:
         knowledge = Knowledge(settings.knowledge, embedder, reranker)
         for part in self.search, agent, knowledge:
             on_close(part.aclose)
+        on_close(self.directories.aclose)
+        await self.directories.start(waits_for_isolated_files=self._purpose != "serve")
         await self._publish_skills(entries, knowledge, agent if settings.bundled or models else None)
         self.jobs = await open_jobs(settings) if self._purpose == "serve" else None
         if self.jobs:
@@ -141,6 +143,7 @@ class Runtime:
                 entries=entries,
                 blobs=open_blobs(settings),
                 threads=Threads(settings.limits.threads, settings.limits.overdue_threads),
+                workers=self.directories.workers,
                 limits=settings.limits,
                 approvals=settings.approval,
                 models=models,

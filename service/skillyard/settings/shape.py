@@ -10,6 +10,7 @@ from skillyard.egress.settings import EgressSettings
 from skillyard.models.settings import EmbeddingSettings, ModelSettings
 from skillyard.settings.mcp_server import McpServerSettings
 from skillyard.settings.policies import PolicySettings
+from skillyard.sources.code import CodeSettings
 from skillyard.sources.knowledge.settings import KnowledgeSettings
 from skillyard.sources.mcp.settings import McpSettings
 from skillyard.sources.openapi.settings import OpenApiSettings
@@ -17,6 +18,7 @@ from skillyard.sources.sandbox.settings import SandboxSettings
 from skillyard.sources.web_search import WebSearchSettings
 from skillyard.vault.settings import OAuthSettings, VaultSettings
 from skillyard.webhooks.settings import WebhookSettings
+from skillyard.workers import IsolationSettings
 
 
 def _is(description: str) -> Meta:
@@ -52,6 +54,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     limits: Limits = field(default_factory=Limits)
     agent: AgentSettings = field(default_factory=AgentSettings)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    isolation: IsolationSettings = field(default_factory=IsolationSettings)
+    code: CodeSettings = field(default_factory=CodeSettings)
     vault: VaultSettings = field(default_factory=VaultSettings)
     egress: EgressSettings = field(default_factory=EgressSettings)
     webhooks: WebhookSettings = field(default_factory=WebhookSettings)

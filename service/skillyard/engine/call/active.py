@@ -123,6 +123,11 @@ class ActiveCall:
     def is_over(self) -> bool:
         return self.ended is not None and self.ended.done()
 
+    def is_halted_by(self, child: CallResult) -> bool:
+        if child.status == "unknown" and self.skill and self.skill.halts_on_unknown:
+            return True
+        return self.undoes and child.status in {"failed", "unknown"}
+
     def note(self, repair: str) -> None:
         if repair not in self.repairs:
             self.repairs = [*self.repairs, repair]
@@ -178,6 +183,18 @@ class ActiveCall:
         result: Value = value
         return result
 
+    async def before_start(self, wait: Awaitable[Value]) -> Value:
+        """Inside `enter`, wait for a place to run. Until then the call has not begun, and its own clock stands."""
+        assert self.ended is not None
+        self.began_at = None
+        if self._timer:
+            self._timer.cancel()
+        value = await wait
+        self.began_at = time.monotonic()
+        self.deadline = min(self.parent.deadline if self.parent else math.inf, self.began_at + self.timeout)
+        self._set_timer(self.ended, self.began_at + self.timeout)
+        return value
+
     async def unless_stopped(self, wait: Awaitable[object]) -> None:
         self._pause = asyncio.ensure_future(wait)
         if self.stopped:
@@ -208,7 +225,7 @@ class ActiveCall:
         return result
 
     def _set_timer(self, ended: asyncio.Future[Any], deadline: float) -> None:
-        if not ended.done():
+        if not ended.done() and self.began_at is not None:
             cause = f"{self.name} ran out of its {self.timeout:g} s"
             self._timer = asyncio.get_running_loop().call_later(
                 deadline - time.monotonic(), self.stop, "timeout", cause

@@ -67,9 +67,9 @@ class Batch:
         # Members that wait only because another member does.
         self._blocked: dict[str, _Member] = {}
         self._is_halted = False
-        if parent.undoes:
+        if parent.undoes or (parent.skill and parent.skill.halts_on_unknown):
             failures = (child.first_failure for child in parent.step.replay.children(parent.id or None))
-            parent.halted_by = next(filter(None, failures), None)
+            parent.halted_by = next(filter(parent.is_halted_by, filter(None, failures)), None)
 
     def start(self, calls: Sequence[Call], sequential: bool = False, by_model: bool = False) -> list[str]:
         """Start calls whose arguments may refer to each other's results. Returns their ids."""

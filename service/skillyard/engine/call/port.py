@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterable, Callable, Coroutine
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -51,11 +51,12 @@ _decode_event = msgspec.json.Decoder(Event[Json]).decode
 
 async def invoke(call: ActiveCall, skill: Skill, arguments: JsonObject) -> object:
     """Run a skill's code, and then wait for every child that it started."""
-    port = CallPort(call)
+    port, workers = CallPort(call), call.step.services.workers
+    run = partial(workers.run, skill) if skill.isolated and workers else skill.run
     with open_context(port) as context:
         try:
             try:
-                returned = await skill.run(arguments, context)
+                returned = await run(arguments, context)
             finally:
                 unseen_error = await port.children.join() if port.has_children else None
         except (Exception, BaseExceptionGroup, Waiting) as raised:
@@ -186,8 +187,8 @@ class CallPort:
                 return None
             case messages.ListSkills():
                 return [deepcopy(skill_info(skill)) for skill in step.catalog.visible(call.grants)]
-            case messages.GetSkill(name):
-                return _describe(call, name)
+            case messages.GetSkill(name, chosen_by_model):
+                return _describe(call, name, chosen_by_model)
             case messages.ListModels():
                 return [name for name in step.services.models if call.grants.allows("models", name)]
             case messages.ListKnowledge():
@@ -216,6 +217,8 @@ class CallPort:
                 return await _ask(call, self._count("question"), request)
             case messages.AskClient():
                 return (await ask(call, self._count("question"), Question("client", f"Run {call.name}."))).values
+            case messages.GetStartTime():
+                return await _start_time(call)
             case messages.Sleep(seconds):
                 return await sleep(call, self._count("timer"), seconds)
             case messages.OpenCallback(expires_in):
@@ -307,12 +310,21 @@ class CallPort:
         return SkillError(f"The call {self.call_id!r} has ended, so its context is closed.", "context_closed")
 
 
-def _describe(call: ActiveCall, name: str) -> SkillInfo:
-    found = call.step.catalog.find(name)
+def _describe(call: ActiveCall, name: str, chosen_by_model: bool) -> SkillInfo:
+    found = call.step.find(name, True) if chosen_by_model else call.step.catalog.find(name)
     if found is None:
         raise call.step.catalog.unknown(name, call.grants)
     call.grants.require("skills", found.skill.name)
     return deepcopy(skill_info(found.skill))
+
+
+async def _start_time(call: ActiveCall) -> float:
+    """It is stored by the next commit, so with the intent of any child that it went into."""
+    writer, key = call.step.writer, f"began/{call.idempotency_key}"
+    if call.was_entered and (earlier := await writer.entry(key)):
+        return float(earlier)
+    writer.change.entries[key] = str(began := time.time()).encode()
+    return began
 
 
 async def _ask(call: ActiveCall, number: int, asked: messages.Ask) -> Json:

@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from skillyard.catalog.snapshot import Registered
 from skillyard.core import telemetry
-from skillyard.core.errors import Interrupted, SkillError
+from skillyard.core.errors import Interrupted, SkillError, WorkerDied
 from skillyard.core.events import CallStarted
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, encode
@@ -19,7 +19,7 @@ from skillyard.engine.call.outcome import Outcome, failure, record_outcome, succ
 from skillyard.engine.call.overdue import note_running_code
 from skillyard.engine.call.policies import await_approval, take_turn, with_policies
 from skillyard.engine.call.references import has_markers
-from skillyard.engine.call.settling import close_children
+from skillyard.engine.call.settling import MAX_RECOVERIES, close_children
 from skillyard.engine.call.suspects import space_out_suspect
 from skillyard.engine.task.client_skills import CLIENT
 
@@ -50,14 +50,25 @@ async def _try(call: ActiveCall, invoke: Invoke) -> Outcome:
             await _record_intent(call, registered)
             outcome = await success(call, await _run(call, registered.skill, invoke))
         except (Exception, Waiting) as raised:
+            if isinstance(raised, WorkerDied) and _may_enter_again(call):
+                call.reset()
+                return await _try(call, invoke)
             outcome = failure(call, raised)
     return await close_children(call, outcome, partial(run_call, invoke=invoke))
+
+
+def _may_enter_again(call: ActiveCall) -> bool:
+    """As often as after crashes of the service."""
+    skill, record = call.skill, call.record
+    if not (skill and skill.repeatable and record) or call.stopped:
+        return False
+    return record.attempts <= MAX_RECOVERIES and not (skill.retry and record.attempts >= skill.retry.attempts)
 
 
 async def conclude(call: ActiveCall, outcome: Outcome) -> Outcome:
     step = call.step
     record_outcome(call, outcome)
-    if outcome.status in {"failed", "unknown"} and call.parent and call.parent.undoes:
+    if outcome.entry.error and call.parent and call.parent.is_halted_by(outcome.entry):
         call.parent.halted_by = call.parent.halted_by or outcome.entry
     # With the writer broken this outcome is not the call's: whoever finishes the step gives it one.
     if step.writer.failure:

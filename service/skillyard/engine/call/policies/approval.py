@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from skillyard.catalog.snapshot import Registered
-from skillyard.core.policies import Approval
+from skillyard.core.policies import Approval, RemoteCondition
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, encode, shorten
 from skillyard.engine.call.active import ActiveCall
@@ -17,7 +17,7 @@ logger = logging.getLogger("skillyard.calls")
 
 async def await_approval(call: ActiveCall, registered: Registered) -> None:
     step, skill = call.step, registered.skill
-    asking = _asking(skill, step.services.approvals, call.arguments)
+    asking = [it for it in _asking(skill, step.services.approvals, call.arguments) if await _holds_remotely(it, call)]
     # A question that was put stays binding, even if the skill has since stopped asking for approval.
     if not asking and (call.id, "question", APPROVAL) not in step.replay.waits:
         return
@@ -39,6 +39,14 @@ def needs_approval(skill: Skill, globs: Sequence[str], arguments: Json = None) -
 def _asking(skill: Skill, globs: Sequence[str], arguments: Json) -> list[Approval]:
     asking = [approval for approval in skill.approvals if _holds(approval, skill, arguments)]
     return [*asking, Approval()] if globs and any(fnmatchcase(skill.name, glob) for glob in globs) else asking
+
+
+async def _holds_remotely(approval: Approval, call: ActiveCall) -> bool:
+    try:
+        return not isinstance(approval.when, RemoteCondition) or await approval.when.holds(call.arguments)
+    except Exception:
+        logger.warning("The approval rule of %s raised, so the call asks", call.name, exc_info=True)
+        return True
 
 
 def _holds(approval: Approval, skill: Skill, arguments: Json) -> bool:

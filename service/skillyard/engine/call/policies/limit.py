@@ -19,6 +19,9 @@ async def take_turn(call: ActiveCall) -> None:
     if call.limit is None:
         return
     step, limit = call.step, call.step.catalog.limits[call.limit.name]
+    if call.ticket:  # It is entered again because its worker died, and has kept its slot.
+        call.slots |= {limit.name}
+        return
     earlier = step.replay.waits.get((call.id, "limit", 0))
     if earlier and earlier.ending is None:
         raise Waiting
