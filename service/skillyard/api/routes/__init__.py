@@ -4,6 +4,7 @@ from skillyard.api.routes import (
     agent_protocol,
     calls,
     credentials,
+    frontends,
     health,
     metrics,
     replies,
@@ -24,6 +25,7 @@ ROUTES = [
     *replies.routes,
     *credentials.routes,
     *triggers.routes,
+    *frontends.routes,
     *health.routes,
     *metrics.routes,
 ]
