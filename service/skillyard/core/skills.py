@@ -106,9 +106,6 @@ class Skill:
 
 
 class WorkerPool(Protocol):
-    def can_run(self, skill: Skill) -> bool:
-        """Whether a worker can import it. It need not be marked `isolated`."""
-
     async def run(self, skill: Skill, arguments: JsonObject, context: Any) -> object:
         """As `skill.run`, in a worker process. Raises `WorkerDied` if that dies."""
 

@@ -53,9 +53,6 @@ class Workers:
         self._start_tracing = start_tracing
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
-    def can_run(self, skill: Skill) -> bool:
-        return locate(skill) is not None
-
     async def run(self, skill: Skill, arguments: JsonObject, context: Context) -> object:
         if (found := locate(skill)) is None:
             if isinstance(skill, FunctionSkill):

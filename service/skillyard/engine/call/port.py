@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterable, Callable, Coroutine
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,6 +30,7 @@ from skillyard.engine.call.active import ActiveCall, Stopped, Waiting
 from skillyard.engine.call.children import Children
 from skillyard.engine.call.model import prompt_digest, recorded_reply
 from skillyard.engine.call.outcome import bounded
+from skillyard.engine.call.suspects import run_code_of
 from skillyard.engine.call.values import values_of
 from skillyard.engine.log.history import read_history
 from skillyard.engine.step.model import ReplyStream, choose_model, complete
@@ -51,12 +52,11 @@ _decode_event = msgspec.json.Decoder(Event[Json]).decode
 
 async def invoke(call: ActiveCall, skill: Skill, arguments: JsonObject) -> object:
     """Run a skill's code, and then wait for every child that it started."""
-    port, workers = CallPort(call), call.step.services.workers
-    run = partial(workers.run, skill) if skill.isolated and workers else skill.run
+    port = CallPort(call)
     with open_context(port) as context:
         try:
             try:
-                returned = await run(arguments, context)
+                returned = await run_code_of(call, skill, arguments, context)
             finally:
                 unseen_error = await port.children.join() if port.has_children else None
         except (Exception, BaseExceptionGroup, Waiting) as raised:

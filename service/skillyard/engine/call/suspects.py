@@ -3,14 +3,21 @@
 import asyncio
 import logging
 import random
+from collections.abc import Awaitable
 
+from skillyard.context import Context
+from skillyard.core.skills import Skill
+from skillyard.core.values import JsonObject
 from skillyard.engine.call.active import ActiveCall
 
 FIRST_PAUSE_SECONDS = 0.2
 PAUSE_FACTOR = 4
 LONGEST_PAUSE_SECONDS = 5
+# Workers are few. After the first crash, suspects beyond this many would wait too long for one, and run in the service.
+MOST_APART = 32
 
 logger = logging.getLogger("skillyard.calls")
+_apart: set[ActiveCall] = set()
 
 
 async def space_out_suspect(call: ActiveCall) -> None:
@@ -28,3 +35,26 @@ async def space_out_suspect(call: ActiveCall) -> None:
     )
     longest = min(FIRST_PAUSE_SECONDS * PAUSE_FACTOR ** (task.progress.recoveries - 1), LONGEST_PAUSE_SECONDS)
     await call.unless_stopped(asyncio.sleep(random.uniform(0, longest)))
+
+
+def run_code_of(call: ActiveCall, skill: Skill, arguments: JsonObject, context: Context) -> Awaitable[object]:
+    """A suspect runs in a worker if it is from a skill file. A program's own skill may need that program's state."""
+    workers = call.step.services.workers
+    if workers and skill.isolated:
+        return workers.run(skill, arguments, context)
+    if (
+        workers
+        and call.is_suspect
+        and skill.code
+        and (len(_apart) < MOST_APART or call.step.task.progress.recoveries > 1)
+    ):
+        return _run_apart(call, workers.run(skill, arguments, context))
+    return skill.run(arguments, context)
+
+
+async def _run_apart(call: ActiveCall, run: Awaitable[object]) -> object:
+    _apart.add(call)
+    try:
+        return await run
+    finally:
+        _apart.discard(call)

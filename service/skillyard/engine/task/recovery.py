@@ -58,10 +58,10 @@ class Recovery:
         else:
             self.drive(tenant, task_id)
 
-    def drive(self, tenant: str, task_id: str) -> asyncio.Task[None] | None:
+    def drive(self, tenant: str, task_id: str, takes_queued: bool = True) -> asyncio.Task[None] | None:
         """Carry the task on until it needs a caller, or waits."""
         if task_id not in self._driven and not self._jobs.closed:
-            self._driven[task_id] = self._jobs.spawn(self._drive(tenant, task_id))
+            self._driven[task_id] = self._jobs.spawn(self._drive(tenant, task_id, takes_queued))
         return self._driven.get(task_id)
 
     async def sweep(self) -> None:
@@ -80,7 +80,10 @@ class Recovery:
     def _drive_at(self, tenant: str, task_id: str, due: float) -> None:
         def ring() -> None:
             del self._timers[task_id]
-            self._drive_at(tenant, task_id, due)
+            if time.time() < due:
+                self._drive_at(tenant, task_id, due)
+            else:
+                self.drive(tenant, task_id, takes_queued=False)
 
         if earlier := self._timers.pop(task_id, None):
             earlier.cancel()
@@ -89,11 +92,14 @@ class Recovery:
         elif seconds <= SOON_SECONDS:
             self._timers[task_id] = asyncio.get_running_loop().call_later(seconds, ring)
 
-    async def _drive(self, tenant: str, task_id: str) -> None:
+    async def _drive(self, tenant: str, task_id: str, takes_queued: bool) -> None:
         # Whoever holds the task, or takes it first, carries it on.
         with suppress(HeldElsewhere, LeaseLost, NotFound):
             try:
                 async with self._slots, self._writers.open(tenant, task_id, wait=False) as writer:
+                    # Only a sweep knows whether its job is still in the queue.
+                    if writer.task.progress.queued and not takes_queued:
+                        return
                     if any(wait.kind == "limit" for wait in writer.task.progress.waits):
                         # This moves on the time at which the task is next due.
                         await writer.commit()
