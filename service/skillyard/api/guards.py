@@ -1,4 +1,4 @@
-"""Who may use a route. Each needs a key unless it is declared `public=True`."""
+"""Who may use a route. Each needs a key or a user's access token, unless it is declared `public=True`."""
 
 from typing import Any, TypeAlias, cast
 
@@ -32,3 +32,8 @@ def caller_of(connection: Connection) -> Caller:
 async def admin_only(connection: Connection, _: BaseRouteHandler) -> None:
     if not caller_of(connection).admin:
         raise Forbidden("This needs an admin key.")
+
+
+async def keys_only(connection: Connection, _: BaseRouteHandler) -> None:
+    if caller_of(connection).user:
+        raise Forbidden("This acts for the whole tenant, so it needs an API key and is closed to users.")

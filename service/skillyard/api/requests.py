@@ -27,7 +27,7 @@ _OWNER = Caller()
 class ApiRequest(Request[Any, Any, Any]):
     """Litestar's request, with the service's limits and its way of reading JSON."""
 
-    # Set by the guard that authenticates.
+    # Set by the guard that authenticates, for a user too.
     api_key: Key | None = None
     _content: bytes | None = None
 
@@ -45,6 +45,12 @@ class ApiRequest(Request[Any, Any, Any]):
     @property
     def caller(self) -> Caller:
         return self.api_key.caller if self.api_key else _OWNER
+
+    @property
+    def service_url(self) -> str:
+        """Where this client finds the service."""
+        host, root = self.header_values.get("host", "localhost"), self.scope.get("root_path", "")
+        return (self.runtime.settings.public_url or f"{self.scope['scheme']}://{host}{root}").rstrip("/")
 
     @property
     def wants_events(self) -> bool:
@@ -109,5 +115,5 @@ async def _task(request: ApiRequest) -> Task:
 DEPENDENCIES = {"runtime": Provide(_runtime), "caller": Provide(_caller), "task": Provide(_task)}
 TheRuntime: TypeAlias = NamedDependency[Runtime]
 TheCaller: TypeAlias = NamedDependency[Caller]
-# The task that the path names. Another tenant's is not found.
+# The task that the path names. Another tenant's or user's is not found.
 TheTask: TypeAlias = NamedDependency[Task]

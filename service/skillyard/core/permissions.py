@@ -1,5 +1,6 @@
 """Who is asking, and what a call may use."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,6 +11,8 @@ from msgspec import Struct
 from skillyard.core.errors import SkillError
 
 DEFAULT_TENANT = "default"
+# Of a tenant or a key.
+NAME = re.compile(r"[\w.@-]{1,128}")
 
 Resource: TypeAlias = Literal["skills", "models", "knowledge", "history", "state", "interactions", "hosts"]
 

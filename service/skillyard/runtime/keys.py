@@ -1,4 +1,4 @@
-"""API keys: kept as hashes, and checked against a copy that is never more than a moment old."""
+"""Who a request is from. API keys are kept as hashes, and checked against a copy that is at most a moment old."""
 
 import asyncio
 import hashlib
@@ -10,22 +10,29 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
 from skillyard.core.errors import Conflict, InvalidRequest, NotFound, Overloaded, Unauthorized, Unavailable
-from skillyard.core.permissions import Caller
+from skillyard.core.permissions import NAME, Account, Caller, tenant_and_user
 from skillyard.core.store import SERVICE_TENANT, Entries
 from skillyard.core.values import now
 
+if TYPE_CHECKING:
+    from skillyard.runtime.oidc import Issuer
+
 PLACE = (SERVICE_TENANT, "access", "keys")
+USERS_SECRET_PLACE = (SERVICE_TENANT, "access", "users")
 PREFIX = "sky_"
 FRESH_SECONDS = 0.25
 STREAM_CHECK_SECONDS = 0.5
 TOKEN_SECONDS = 300
 
-_NAME = re.compile(r"[\w.@-]{1,128}")
+# When it expires and its signature. A user's goes on with when their access token expires, and their account in hex.
+_TOKEN = re.compile(r"([0-9]{1,12})\.([0-9a-f]+)(\.([0-9]{1,12})\.([0-9a-f]+))?")
+_LAST_SECOND = 10**11
 
 
 class Key(Struct, frozen=True):
@@ -42,13 +49,21 @@ class Key(Struct, frozen=True):
         msgspec.structs.force_setattr(self, "caller", msgspec.structs.replace(self.caller, name=self.name))
 
 
+class UserKey(Key, frozen=True):
+    """What a user's access token amounts to. It is never stored, and `hash` is one secret for all users."""
+
+    expires: int = 0
+
+
 def _hash(secret: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 class Keys:
-    def __init__(self, entries: Entries, admin_key: str | None = None) -> None:
+    def __init__(self, entries: Entries, admin_key: str | None = None, issuer: "Issuer | None" = None) -> None:
+        self.issuer = issuer
+        self._users_secret = ""
         self._entries = entries
         self._given = [Key("SKILLYARD_API_KEY", _hash(admin_key.strip()), Caller(), None, now())] if admin_key else []
         self._active = {key.hash: key for key in self._given}
@@ -57,7 +72,7 @@ class Keys:
         self._reading = asyncio.Lock()
         self._allowances: dict[str, tuple[float, float]] = {}
         self._streams: dict[asyncio.Timeout, Key | None] = {}
-        self.required = bool(self._given)
+        self.required = bool(self._given or issuer)
 
     async def all(self) -> list[Key]:
         entry = await self._entries.get(*PLACE)
@@ -65,7 +80,7 @@ class Keys:
 
     async def create(self, name: str, caller: Caller, rate: int | None = None) -> str:
         for label, text in ("name", name), ("tenant", caller.tenant):
-            if not _NAME.fullmatch(text):
+            if not NAME.fullmatch(text):
                 raise InvalidRequest(f"A key's {label} is 1 to 128 letters, digits and '._@-', which {text!r} is not.")
         secret = PREFIX + secrets.token_urlsafe(32)
 
@@ -111,34 +126,46 @@ class Keys:
         if not self.required:
             return None
         if not presented:
-            raise Unauthorized("This needs an API key, in `Authorization: Bearer KEY` or `X-API-Key`.")
-        for hashed in map(_hash, presented):
-            if key := self._active.get(hashed):
+            other = " A user sends their access token as the former." if self.issuer else ""
+            raise Unauthorized(f"This needs an API key, in `Authorization: Bearer KEY` or `X-API-Key`.{other}")
+        for secret in presented:
+            if key := self._active.get(_hash(secret)):
                 return self._charged(key)
-        raise Unauthorized("The API key is wrong, or was revoked.")
+            # A user whose token is refused must not go on as a key that a proxy has added.
+            if self.issuer and secret.count(".") == 2:
+                return await self._user_key(*await self.issuer.user(secret))
+        other = " A user's access token must be a JWT." if self.issuer else ""
+        raise Unauthorized(f"The API key is wrong, or was revoked.{other}")
 
     def token(self, key: Key | None, task_id: str) -> tuple[str, datetime]:
         """Lets its holder follow one task's events. It is signed with the key's hash, and so dies with the key."""
-        expires = int(time.time()) + TOKEN_SECONDS
-        return f"{expires}.{_signature(key.hash if key else '', task_id, expires)}", datetime.fromtimestamp(
-            expires, UTC
-        )
+        expires, holder = int(time.time()) + TOKEN_SECONDS, ""
+        if isinstance(key, UserKey):
+            expires, holder = min(expires, key.expires), f".{key.expires}.{key.caller.account.encode().hex()}"
+        signature = _signature(key.hash if key else "", f"{task_id}.{expires}{holder}")
+        return f"{expires}.{signature}{holder}", datetime.fromtimestamp(expires, UTC)
 
     async def authenticate_token(self, token: str, task_id: str) -> Key | None:
         await self.refresh()
         if not self.required:
             return None
-        if (parts := re.fullmatch(r"([0-9]{1,12})\.([0-9a-f]+)", token)) and int(parts[1]) > time.time():
+        if (parts := _TOKEN.fullmatch(token)) and int(parts[1]) > time.time():
+            expires, signature, holder, user_expires, account = parts.groups("")
+            signed = f"{task_id}.{expires}{holder}"
             for key in self._active.values():
-                if hmac.compare_digest(parts[2], _signature(key.hash, task_id, int(parts[1]))):
+                if hmac.compare_digest(signature, _signature(key.hash, signed)):
                     return self._charged(key)
+            if holder and self.issuer and hmac.compare_digest(signature, _signature(await self._secret(), signed)):
+                tenant, user = tenant_and_user(Account(bytes.fromhex(account).decode()))
+                return await self._user_key(Caller(tenant, (), False, False, user=user), int(user_expires))
         raise Unauthorized("The token has expired, or is not for this task.")
 
     @asynccontextmanager
     async def while_valid(self, key: Key | None) -> AsyncIterator[asyncio.Timeout]:
-        """Breaks a stream off, with `TimeoutError`, once its key no longer works."""
-        async with asyncio.timeout(None) as lifetime:
-            self._streams[lifetime] = key
+        """Breaks a stream off, with `TimeoutError`, once its key is revoked or its user's access token expires."""
+        async with asyncio.timeout(key.expires - time.time() if isinstance(key, UserKey) else None) as lifetime:
+            if not isinstance(key, UserKey):
+                self._streams[lifetime] = key
             try:
                 yield lifetime
             finally:
@@ -155,6 +182,18 @@ class Keys:
                     if key is None or key.hash not in self._active:
                         del self._streams[lifetime]
                         lifetime.reschedule(0)
+
+    async def _user_key(self, user: Caller, expires: float) -> UserKey:
+        return UserKey(user.name or "", await self._secret(), user, None, now(), None, int(min(expires, _LAST_SECOND)))
+
+    async def _secret(self) -> str:
+        """It signs users' task tokens, and is in the store so that every replica takes them."""
+        while not self._users_secret:
+            if entry := await self._entries.get(*USERS_SECRET_PLACE):
+                self._users_secret = msgspec.json.decode(entry.value, type=str)
+            else:
+                await self._entries.swap(*USERS_SECRET_PLACE, msgspec.json.encode(secrets.token_hex(32)), None)
+        return self._users_secret
 
     def _charged(self, key: Key) -> Key:
         if key.rate:
@@ -175,5 +214,5 @@ class Keys:
                 return
 
 
-def _signature(key_hash: str, task_id: str, expires: int) -> str:
-    return hmac.new(key_hash.encode(), f"{task_id}.{expires}".encode(errors="replace"), "sha256").hexdigest()
+def _signature(secret: str, text: str) -> str:
+    return hmac.new(secret.encode(), text.encode(errors="replace"), "sha256").hexdigest()

@@ -9,7 +9,7 @@ from litestar.params import FromPath, JSONBody, QueryParameter
 from msgspec import Struct
 
 from skillyard.api.bodies import parse_json
-from skillyard.api.guards import Connection, caller_of
+from skillyard.api.guards import Connection, caller_of, keys_only
 from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime
 from skillyard.webhooks.mapping import NewTrigger, Trigger
 from skillyard.webhooks.triggers import DELIVERY_PATH, CreatedTrigger, Receipt, require_whole_tenant
@@ -31,25 +31,25 @@ class WebhookSecret(Struct, forbid_unknown_fields=True):
     secret: str | None = None
 
 
-@post("/v1/triggers", operation_id="createTrigger", status_code=201)
+@post("/v1/triggers", operation_id="createTrigger", status_code=201, guards=[keys_only])
 async def create_trigger(runtime: TheRuntime, caller: TheCaller, data: JSONBody[NewTrigger]) -> CreatedTrigger:
     """Make a trigger or schedule, whose tasks get this key's grants. With `repository`, GitHub gets its hook."""
     return await runtime.triggers.create(caller, data)
 
 
-@get("/v1/triggers", operation_id="listTriggers")
+@get("/v1/triggers", operation_id="listTriggers", guards=[keys_only])
 async def list_triggers(runtime: TheRuntime, caller: TheCaller) -> TriggerList:
     """List the tenant's triggers, oldest first."""
     return TriggerList(await runtime.triggers.list(caller))
 
 
-@get(TRIGGER, operation_id="getTrigger")
+@get(TRIGGER, operation_id="getTrigger", guards=[keys_only])
 async def get_trigger(runtime: TheRuntime, caller: TheCaller, trigger_id: FromPath[str]) -> Trigger:
     """Get one trigger."""
     return await runtime.triggers.get(caller, trigger_id)
 
 
-@delete(TRIGGER, operation_id="deleteTrigger")
+@delete(TRIGGER, operation_id="deleteTrigger", guards=[keys_only])
 async def delete_trigger(
     runtime: TheRuntime,
     caller: TheCaller,
@@ -78,7 +78,7 @@ async def may_change_secret(connection: Connection, _: BaseRouteHandler) -> None
     require_whole_tenant(caller_of(connection), "change the tenant's webhook secret")
 
 
-@post("/v1/webhook-secret", operation_id="setWebhookSecret", status_code=200, guards=[may_change_secret])
+@post("/v1/webhook-secret", operation_id="setWebhookSecret", status_code=200, guards=[keys_only, may_change_secret])
 async def set_webhook_secret(runtime: TheRuntime, caller: TheCaller, data: JSONBody[WebhookSecret]) -> WebhookSecret:
     """Set or rotate the secret that signs the tenant's notices. With no body a new one is made, and shown once."""
     secret = await runtime.outbox.set_secret(caller.tenant, data.secret)
