@@ -21,6 +21,11 @@ def task_space(task_id: str) -> str:
     return f"task/{task_id}"
 
 
+def workspace_space(workspace: str) -> str:
+    """Where the entries lie that go when the files of a shared workspace do."""
+    return f"workspace/{workspace}"
+
+
 class LeaseLost(Unavailable):
     """Another process wrote first, so this write was not made."""
 
@@ -54,6 +59,17 @@ class KeyUse(Struct, frozen=True):
     step_id: str | None
 
 
+class Inheritance(Struct):
+    """The artifacts whose bytes a fork needs, by id: of its source, and of others in the source's workspace.
+
+    The commit raises `LeaseLost` if the source or one of those is gone.
+    """
+
+    source: Task
+    own: list[str]
+    shared: list[str]
+
+
 class Change(Struct):
     """What one transaction adds to a task. The events end at the task's `last_event`."""
 
@@ -64,6 +80,7 @@ class Change(Struct):
     notices: list[Notice] = []
     # The task's own entries, by key. None deletes one.
     entries: dict[str, bytes | None] = {}
+    inheritance: Inheritance | None = None
 
 
 class CallPlace(Struct, frozen=True):
@@ -115,6 +132,21 @@ class Index(Protocol):
         """In all tenants, and only as far as the index has come. It costs in proportion to the count."""
 
 
+class Holds(Protocol):
+    """The files that forks and shared workspaces hold. A commit puts its artifacts in the task's workspace."""
+
+    async def home(self, task_id: str, artifact_id: str) -> str:
+        """The task under which the bytes are stored. It is this one, unless it inherited or shares the artifact."""
+
+    async def current_files(self, workspace: str) -> list[Artifact]:
+        """Oldest first."""
+
+    async def current_file(self, workspace: str, path: str) -> Artifact | None: ...
+
+    async def versions(self, workspace: str) -> list[Artifact]:
+        """All that are still kept. Those of one path are in the order of writing."""
+
+
 class Store(Protocol):
     """Methods that take a task id alone trust it: look the task up under its tenant first."""
 
@@ -123,6 +155,9 @@ class Store(Protocol):
 
     @property
     def index(self) -> Index: ...
+
+    @property
+    def holds(self) -> Holds: ...
 
     def commit(self, task: Task, change: Change, patience: float = 0) -> asyncio.Future[None]:
         """Write the task as it is now, if the stored lease is the one before `task.lease`. Done means on disk."""
@@ -198,12 +233,14 @@ class Entries(Protocol):
 
 
 class Blobs(Protocol):
-    """The bytes of artifacts."""
+    """The bytes of artifacts, under the task that wrote them. `Holds.home` says which that is."""
 
     async def write(self, task_id: str, artifact_id: str, chunks: AsyncIterable[bytes]) -> int:
         """Store all of it durably and return its size, or store nothing."""
 
     def read(self, task_id: str, artifact_id: str) -> AsyncIterator[bytes]: ...
+
+    async def artifact_ids(self, task_id: str) -> list[str]: ...
 
     async def delete(self, task_id: str, artifact_id: str | None = None) -> None:
         """Remove one artifact's bytes, or all of a task's."""

@@ -10,7 +10,7 @@ from skillyard.core.errors import Error
 from skillyard.core.interactions import Interaction
 from skillyard.core.models import Usage
 from skillyard.core.permissions import Caller
-from skillyard.core.values import Json, JsonObject
+from skillyard.core.values import Json, JsonObject, digest
 from skillyard.core.waits import AnyWait, Wait, WaitInfo
 
 TaskStatus: TypeAlias = Literal["idle", "running", "waiting", "completed", "failed", "cancelled"]
@@ -130,6 +130,12 @@ class Task(Struct):
     @property
     def takes_repairs(self) -> bool:
         return self._option("repairs") is not False
+
+    @property
+    def workspace(self) -> str | None:
+        """What its shared workspace is stored under. This alone decides which tasks share one."""
+        name = self._option("shared_workspace")
+        return digest([self.tenant, name]) if name and isinstance(name, str) else None
 
     def _option(self, key: str) -> Json:
         return None if self.progress.format == 1 else self.additional_input.get(key)

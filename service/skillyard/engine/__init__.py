@@ -33,7 +33,16 @@ from skillyard.engine.step.plan import (
     read_as,
     read_plan,
 )
-from skillyard.engine.task.files import current_files, file_chunks, one_chunk, read_bytes, with_data
+from skillyard.engine.task.files import (
+    current_files,
+    file_chunks,
+    find_artifact,
+    listed_files,
+    one_chunk,
+    read_bytes,
+    read_chunks,
+    with_data,
+)
 from skillyard.engine.task.jobs import Submission
 from skillyard.engine.task.resolving import Resolution, find_call
 from skillyard.engine.wait.questions import APPROVAL, Decision
@@ -79,9 +88,11 @@ __all__ = [
     "engine_port",
     "explained",
     "file_chunks",
+    "find_artifact",
     "find_call",
     "has_batch",
     "is_at_rest",
+    "listed_files",
     "named_task",
     "needs_approval",
     "one_chunk",
@@ -89,6 +100,7 @@ __all__ = [
     "read_answer",
     "read_as",
     "read_bytes",
+    "read_chunks",
     "read_log",
     "read_plan",
     "recorded_reply",

@@ -24,6 +24,7 @@ from skillyard.engine.task import recovery
 from skillyard.engine.task.client_skills import check_client_skills, client_skills
 from skillyard.engine.task.commands import AddFile, Cancel, Command, Decide, Post, Resolve, SkipPauses, StartRun, Steer
 from skillyard.engine.task.files import new_artifact, store_bytes
+from skillyard.engine.task.forking import fork_of
 from skillyard.engine.task.jobs import Jobs, Submission
 from skillyard.engine.task.mailbox import Letter, Mailbox
 from skillyard.engine.task.recovery import Recovery
@@ -104,6 +105,23 @@ class Engine:
             return task
 
         return await _retried(create)
+
+    async def fork(
+        self, caller: Caller, task_id: str, step_id: str | None = None, key: RequestKey | None = None
+    ) -> Task:
+        """A new task that stands where this one stood at the end of that step, or else of its latest."""
+
+        async def fork() -> Task:
+            if use := await self._jobs.earlier_use(caller.tenant, key):
+                return await self.task(caller, use.task_id)
+            task, change = await fork_of(self.services, await self.task(caller, task_id), step_id, caller)
+            change.keys += [KeyUse(key, task.task_id, None)] if key else []
+            async with self._writers.open(caller.tenant, task.task_id, task) as writer:
+                writer.change = change
+                await writer.commit()
+            return task
+
+        return await _retried(fork)
 
     def call(self, caller: Caller, additional_input: JsonObject, key: RequestKey | None = None) -> Submission:
         """Make a task of one batch, and run it."""

@@ -18,6 +18,7 @@ from skillyard.core.values import id_time, new_id
 from skillyard.store.blobs import FolderBlobs
 from skillyard.store.database import Database, Row
 from skillyard.store.entries import SqlEntries
+from skillyard.store.holds import Spent
 from skillyard.store.records import SqlStore
 from skillyard.store.sqlite import WAL_BYTES, SqliteDatabase
 
@@ -64,6 +65,7 @@ class Retention:
             age = min(max(self._shortest, SHORTEST_DRAFT_SECONDS), LONGEST_DRAFT_SECONDS)
             await asyncio.to_thread(self._blobs.delete_drafts, now - age)
         deleted = await self._delete_expired(now) if self._seconds else 0
+        await self._release(await self._store.holds.spent())
         for note in await self._entries.list(*NOTES):
             if id_time(note.key) < now - self._pause:
                 await self._delete_files(note.key, msgspec.json.decode(note.value))
@@ -101,22 +103,30 @@ class Retention:
     async def _delete_whole(self, found: list[Row]) -> int:
         note, tasks = new_id(), [(tenant, task_id) for tenant, task_id, _ in found]
         await self._entries.put(*NOTES, note, msgspec.json.encode(tasks))
-        deleted = sum(await asyncio.gather(*(self._delete_record(*row) for row in found)))
+        deleted = list(filter(None, await asyncio.gather(*(self._delete_record(*row) for row in found))))
+        await self._release(await self._store.holds.spent(deleted))
         await self._delete_files(note, tasks)
-        return deleted
+        return len(deleted)
 
-    async def _delete_record(self, tenant: str, task_id: str, lease: int) -> bool:
+    async def _release(self, spent: list[Spent]) -> None:
+        if spent:
+            note, homes = new_id(), list({(hold.tenant, hold.home) for hold in spent})
+            await self._entries.put(*NOTES, note, msgspec.json.encode(homes))
+            await self._store.holds.release(spent)
+            await self._delete_files(note, homes)
+
+    async def _delete_record(self, tenant: str, task_id: str, lease: int) -> Task | None:
         task = await self._store.task(tenant, task_id)
         if task and task.lease == lease:
             with suppress(LeaseLost):
                 await self._store.delete_task(task)
-                return True
-        return False
+                return task
+        return None
 
     async def _delete_files(self, note: str, tasks: list[tuple[str, str]]) -> None:
         for tenant, task_id in tasks:
             if await self._store.task(tenant, task_id) is None:
-                await self._blobs.delete(task_id)
+                await self._store.holds.delete_unheld(self._blobs, task_id)
         await self._entries.delete(*NOTES, note)
 
 

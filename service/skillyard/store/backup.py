@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import aclosing, closing
 from pathlib import Path
@@ -68,18 +69,20 @@ async def _fill(folder: Path, source: sqlite3.Connection, blobs: Blobs, secrets:
         if (verdict := snapshot.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise Unavailable(f"No backup was made, because the database is damaged: {verdict}.")
         report, pruned, copies = Backup(), set(), FolderBlobs(folder / ARTIFACTS_FOLDER)
-        for tenant, task_id, body in snapshot.execute("SELECT tenant, task_id, body FROM artifacts"):
-            artifact_id = msgspec.json.decode(body, type=Artifact).artifact_id
+        for (home, artifact_id), needs in _needed_files(snapshot).items():
             try:
-                await copies.write(task_id, artifact_id, blobs.read(task_id, artifact_id))
+                await copies.write(home, artifact_id, blobs.read(home, artifact_id))
                 report.artifacts += 1
             except Unavailable as error:
                 if not isinstance(error.__cause__, FileNotFoundError):
                     raise Unavailable(f"No backup was made. {error.message}") from error
-                if source.execute("SELECT 1 FROM tasks WHERE task_id = ?", (task_id,)).fetchall():
-                    report.missing.append(f"{task_id}/{artifact_id}")
+                if any(_still_needs(source, holder, home, artifact_id) for _, holder in needs):
+                    report.missing.append(f"{home}/{artifact_id}")
                 else:
-                    pruned.add((tenant, task_id))
+                    pruned |= {need for need in needs if _has_task(snapshot, need[1])}
+                    if _has_holds(snapshot):
+                        with snapshot:
+                            snapshot.execute("DELETE FROM holds WHERE artifact_id = ?", (artifact_id,))
         report.tasks = snapshot.execute("SELECT COUNT(*) FROM tasks").fetchone()[0] - len(pruned)
         report.unfinished = snapshot.execute(COUNT_UNFINISHED).fetchone()[0]
     if pruned:
@@ -92,14 +95,42 @@ async def _fill(folder: Path, source: sqlite3.Connection, blobs: Blobs, secrets:
     return report
 
 
+def _needed_files(snapshot: sqlite3.Connection) -> dict[tuple[str, str], set[tuple[str, str]]]:
+    """By home and artifact id, the tenant and id of each task or workspace that needs the bytes."""
+    needed, homes = defaultdict(set), {}
+    holds = snapshot.execute("SELECT tenant, holder, home, artifact_id FROM holds") if _has_holds(snapshot) else ()
+    for tenant, holder, home, artifact_id in holds:
+        needed[home, artifact_id].add((tenant, holder))
+        homes[artifact_id] = home
+    for tenant, task_id, body in snapshot.execute("SELECT tenant, task_id, body FROM artifacts"):
+        artifact_id = msgspec.json.decode(body, type=Artifact).artifact_id
+        needed[homes.get(artifact_id, task_id), artifact_id].add((tenant, task_id))
+    return needed
+
+
+def _still_needs(source: sqlite3.Connection, holder: str, home: str, artifact_id: str) -> bool:
+    if holder == home:
+        return _has_task(source, home)
+    return bool(source.execute("SELECT 1 FROM holds WHERE artifact_id = ?", (artifact_id,)).fetchall())
+
+
+def _has_task(database: sqlite3.Connection, task_id: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM tasks WHERE task_id = ?", (task_id,)).fetchall())
+
+
+def _has_holds(database: sqlite3.Connection) -> bool:
+    """A database of format 1 is backed up as it is."""
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'holds'").fetchall())
+
+
 async def _drop(tasks: set[tuple[str, str]], folder: Path, blobs: Blobs) -> None:
     """Retention deleted these during the copy, so they would be restored without their files."""
     async with aclosing(SqliteDatabase(folder / DATABASE_FILE)) as database:
         store = SqlStore(database)
         found = [task for place in tasks if (task := await store.task(*place))]
         await asyncio.gather(*map(store.delete_task, found))
-    for _, task_id in tasks:
-        await blobs.delete(task_id)
+        for _, task_id in tasks:
+            await store.holds.delete_unheld(blobs, task_id)
 
 
 def _publish(draft: Path, destination: Path) -> None:

@@ -44,6 +44,12 @@ class FolderBlobs:
         except OSError as error:
             raise Unavailable(f"The artifact {artifact_id} cannot be read: {error.strerror}.") from error
 
+    async def artifact_ids(self, task_id: str) -> list[str]:
+        try:
+            return await asyncio.to_thread(os.listdir, self._folder / task_id)
+        except FileNotFoundError:
+            return []
+
     async def delete(self, task_id: str, artifact_id: str | None = None) -> None:
         if artifact_id:
             (self._folder / task_id / artifact_id).unlink(missing_ok=True)
@@ -71,6 +77,9 @@ class MemoryBlobs:
         if artifact_id not in self._tasks.get(task_id, ()):
             raise Unavailable(f"The artifact {artifact_id} cannot be read: there is no such file.")
         yield self._tasks[task_id][artifact_id]
+
+    async def artifact_ids(self, task_id: str) -> list[str]:
+        return list(self._tasks.get(task_id, ()))
 
     async def delete(self, task_id: str, artifact_id: str | None = None) -> None:
         if artifact_id:

@@ -58,6 +58,10 @@ class ObjectBlobs:
             for start in range(0, size, PART_BYTES):
                 yield bytes(await self._store.get_range_async(path, start=start, end=min(start + PART_BYTES, size)))
 
+    async def artifact_ids(self, task_id: str) -> list[str]:
+        with _as_outage("The files cannot be listed"):
+            return [found["path"].rpartition("/")[2] async for page in self._store.list(task_id) for found in page]
+
     async def delete(self, task_id: str, artifact_id: str | None = None) -> None:
         with _as_outage("The files cannot be deleted"):
             if artifact_id:

@@ -25,6 +25,7 @@ from skillyard.core.tasks import Artifact, Progress, Task
 from skillyard.core.values import JsonObject, new_id
 from skillyard.store.database import Database, Row, Statement, json_list
 from skillyard.store.entries import PUT, WHERE_KEY
+from skillyard.store.holds import LEAVE, SqlHolds, hold_writes
 from skillyard.store.index.indexer import FORGET_TASK, INPUT, has_call_event
 from skillyard.store.index.search import SqlIndex, search_phrases
 from skillyard.store.index.terms import has_phrases
@@ -86,6 +87,7 @@ class SqlStore:
         self._database = database
         self._fetch = database.fetch
         self.index = SqlIndex(database)
+        self.holds = SqlHolds(database)
 
     @property
     def process_id(self) -> str:
@@ -125,6 +127,7 @@ class SqlStore:
             writes.append((INSERT_KEY, (tenant, use.key.path, use.key.key, use.key.digest, task_id, use.step_id)))
         for notice in change.notices:
             writes.append((PUT, (_encode(notice), new_id(), SERVICE_TENANT, OUTBOX, new_id())))
+        writes += hold_writes(task, change)
         return self._database.commit(writes, task_id, patience)
 
     async def task(self, tenant: str, task_id: str) -> Task | None:
@@ -185,6 +188,7 @@ class SqlStore:
                 *((statement, (task.task_id,)) for statement in DELETE_PARTS + FORGET_TASK),
                 (DELETE_ENTRIES, (task.tenant, task_space(task.task_id))),
                 (COUNT_TASKS, (task.tenant, self.process_id, -1)),
+                *([(LEAVE, (task.workspace, task.task_id))] if task.workspace else []),
             ]
         )
 

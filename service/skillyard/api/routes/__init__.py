@@ -4,6 +4,7 @@ from skillyard.api.routes import (
     agent_protocol,
     calls,
     credentials,
+    forks,
     frontends,
     health,
     metrics,
@@ -18,6 +19,7 @@ from skillyard.api.routes import (
 ROUTES = [
     *agent_protocol.routes,
     *tasks.routes,
+    *forks.routes,
     *waits.routes,
     *calls.routes,
     *tokens.routes,

@@ -127,6 +127,9 @@ class ActiveStep:
         artifact = new_artifact(artifact_id, path, size, agent_created=True)
         await add_artifact(self.writer, artifact, self.body.step_id)
         self.body.artifacts.append(artifact)
+        if self.task.workspace:
+            # The other tasks must find it as soon as the write returns.
+            await self.writer.commit()
         return artifact
 
     async def write_own_file(self, folder: str, extension: str, content: bytes) -> Artifact:

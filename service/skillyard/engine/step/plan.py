@@ -55,6 +55,7 @@ class TaskInput(BatchInput):
     client_skills: Annotated[Json, Meta(description="`[{name, description, parameters}]`: skills that you run.")] = None
     state: Annotated[Json, Meta(description="An object that seeds the task's state. No model sees it.")] = None
     repairs: Annotated[Json, Meta(description="With `false`, a call that would need a repair fails.")] = None
+    shared_workspace: Annotated[Json, Meta(description="A name. Tasks with the same one share their files.")] = None
     conversation: Annotated[Name | int | None, Meta(description="Groups tasks, and names a scope of state.")] = None
     actor: Annotated[Name | int | None, Meta(description="Who the task is for. Names a scope of state.")] = None
     subject: Annotated[Name | int | None, Meta(description="The group or object that it concerns.")] = None

@@ -1,4 +1,7 @@
-"""A task's files. The workspace is no folder: each path names its newest artifact, so no path can leave it."""
+"""A task's files. The workspace is no folder: each path names its newest artifact, so no path can leave it.
+
+A task's own workspace is in its entries. A shared one is read from the store each time, since other tasks change it.
+"""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
@@ -9,12 +12,14 @@ import msgspec
 from skillyard.core.errors import InvalidRequest, TooLarge, Unavailable
 from skillyard.core.images import StoredImage
 from skillyard.core.paths import clean_path
-from skillyard.core.tasks import Artifact
+from skillyard.core.store import workspace_space
+from skillyard.core.tasks import Artifact, Task
 from skillyard.core.values import encode, new_id, now
 from skillyard.engine.services import Services
 from skillyard.engine.task.writer import TaskWriter
 
 FILE_KEY = "file/"
+FILE, FOLDER = b"file", b"folder"
 CHUNK_BYTES = 1024 * 1024
 
 
@@ -40,6 +45,9 @@ async def store_bytes(services: Services, task_id: str, chunks: AsyncIterable[by
 
 
 async def current_files(writer: TaskWriter) -> dict[str, Artifact]:
+    if workspace := writer.task.workspace:
+        await _join(writer)
+        return {file.path: file for file in await writer.services.store.holds.current_files(workspace)}
     if writer.files is None:
         async with writer.changing_entries:
             await _load_files(writer)
@@ -48,13 +56,40 @@ async def current_files(writer: TaskWriter) -> dict[str, Artifact]:
 
 
 async def find_file(writer: TaskWriter, path: str) -> Artifact | None:
+    if workspace := writer.task.workspace:
+        await _join(writer)
+        return await writer.services.store.holds.current_file(workspace, path)
     if writer.files is not None or not writer.task.progress.files_indexed:
         return (await current_files(writer)).get(path)
     entry = await writer.entry(FILE_KEY + path)
     return None if entry is None else msgspec.json.decode(entry, type=Artifact)
 
 
+async def listed_files(services: Services, task: Task) -> list[Artifact]:
+    """The task's own artifacts, and the current files that others wrote to its workspace. Oldest first."""
+    own = await _own_artifacts(services, task)
+    if task.workspace is None:
+        return own
+    return sorted({*own, *await services.store.holds.current_files(task.workspace)}, key=lambda file: file.created_at)
+
+
+async def find_artifact(services: Services, task: Task, artifact_id: str) -> Artifact | None:
+    """Any version that the task can read."""
+    shared = await services.store.holds.versions(task.workspace) if task.workspace else []
+    files = *await _own_artifacts(services, task), *shared
+    return next((file for file in files if file.artifact_id == artifact_id), None)
+
+
+async def _own_artifacts(services: Services, task: Task) -> list[Artifact]:
+    return (await services.store.artifacts([task.task_id]))[task.task_id] if task.progress.artifacts else []
+
+
 async def add_artifact(writer: TaskWriter, artifact: Artifact, step_id: str | None) -> None:
+    if workspace := writer.task.workspace:
+        await _join(writer)
+        await _claim_path(writer, workspace, artifact.path)
+        _record(writer, artifact, step_id)
+        return
     progress, path = writer.task.progress, artifact.path
     async with writer.changing_entries:
         if not progress.files_indexed:
@@ -65,13 +100,38 @@ async def add_artifact(writer: TaskWriter, artifact: Artifact, step_id: str | No
             if progress.artifacts:
                 await writer.commit()
         if progress.artifacts and (other := await _clash(writer, path)):
-            message = f"The path {path!r} clashes with {other!r}: a name cannot be both a file and a folder."
-            raise InvalidRequest(message, "invalid_path")
+            raise _clashes(path, other)
         if writer.files is not None:
             writer.files[path] = artifact
-        progress.artifacts += 1
         writer.change.entries[FILE_KEY + path] = encode(artifact)
-        writer.change.artifacts[writer.emit("artifact.created", artifact, step_id)] = artifact
+        _record(writer, artifact, step_id)
+
+
+def _record(writer: TaskWriter, artifact: Artifact, step_id: str | None) -> None:
+    writer.task.progress.artifacts += 1
+    writer.change.artifacts[writer.emit("artifact.created", artifact, step_id)] = artifact
+
+
+async def _join(writer: TaskWriter) -> None:
+    """A task is in its workspace from its first commit, which its first calls need not have waited for."""
+    if not writer.has_stored_step:
+        await writer.flush()
+
+
+async def _claim_path(writer: TaskWriter, workspace: str, path: str) -> None:
+    """The first task to use a name decides whether it is a file or a folder, since no lock spans them all."""
+    entries, place = writer.services.entries, (writer.task.tenant, workspace_space(workspace))
+    folders = [(str(folder), FOLDER) for folder in reversed(PurePosixPath(path).parents[:-1])]
+    for name, kind in *folders, (path, FILE):
+        while (claim := await entries.get(*place, name)) is None:
+            await entries.swap(*place, name, kind, None)
+        if claim.value != kind:
+            raise _clashes(path, name if claim.value == FILE else f"{name}/")
+
+
+def _clashes(path: str, other: str) -> InvalidRequest:
+    message = f"The path {path!r} clashes with {other!r}: a name cannot be both a file and a folder."
+    return InvalidRequest(message, "invalid_path")
 
 
 async def _load_files(writer: TaskWriter) -> dict[str, Artifact]:
@@ -103,8 +163,14 @@ async def one_chunk(content: bytes) -> AsyncIterator[bytes]:
     yield content
 
 
+async def read_chunks(services: Services, task_id: str, artifact_id: str) -> AsyncIterator[bytes]:
+    """The bytes of an artifact that the task wrote, inherited or shares."""
+    async for chunk in services.blobs.read(await services.store.holds.home(task_id, artifact_id), artifact_id):
+        yield chunk
+
+
 async def read_bytes(services: Services, task_id: str, artifact_id: str) -> bytes:
-    return b"".join([chunk async for chunk in services.blobs.read(task_id, artifact_id)])
+    return b"".join([chunk async for chunk in read_chunks(services, task_id, artifact_id)])
 
 
 async def with_data(services: Services, task_id: str, image: StoredImage) -> StoredImage:

@@ -1,6 +1,28 @@
 -- A row with no event that a replay needs is passed over by one.
 ALTER TABLE events ADD COLUMN replayed BIGINT NOT NULL DEFAULT 1;
 
+-- The holder, a fork or a shared workspace, needs bytes that are stored under the task home. The rows of a workspace
+-- are also its files, and have path, version and body.
+CREATE TABLE holds (
+    artifact_id TEXT NOT NULL,
+    holder TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    home TEXT NOT NULL,
+    path TEXT,
+    version BIGINT,
+    body BYTEA,
+    PRIMARY KEY (artifact_id, holder)
+);
+CREATE INDEX holds_by_holder ON holds (holder, path, version, artifact_id);
+CREATE INDEX holds_by_home ON holds (home);
+
+CREATE TABLE workspace_tasks (
+    workspace TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    PRIMARY KEY (workspace, task_id)
+) WITHOUT ROWID;
+
 -- The rest is the index of the log, and can be made again from it. Nothing here reads a whole table, so that a large
 -- database starts at once.
 
