@@ -1,5 +1,6 @@
 """Skillyard gives skills to models: the model decides, Skillyard executes."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from skillyard.context import Context
@@ -16,11 +17,14 @@ from skillyard.sources.resources import resource
 
 if TYPE_CHECKING:
     from skillyard.app import create_app
+    from skillyard.client import AsyncClient, Client
 
 __all__ = [
     "Approval",
+    "AsyncClient",
     "CallInfo",
     "CallResult",
+    "Client",
     "Context",
     "DefinitionError",
     "Image",
@@ -37,11 +41,11 @@ __all__ = [
     "skill",
 ]
 
+# A skill file, and a command that serves nothing, should not pay for importing the web framework or httpx.
+_ON_FIRST_USE = {"create_app": "skillyard.app", "AsyncClient": "skillyard.client", "Client": "skillyard.client"}
+
 
 def __getattr__(name: str) -> object:
-    # A skill file, and a command that serves nothing, should not pay for importing the web framework.
-    if name == "create_app":
-        from skillyard.app import create_app
-
-        return create_app
+    if name in _ON_FIRST_USE:
+        return getattr(import_module(_ON_FIRST_USE[name]), name)
     raise AttributeError(f"module 'skillyard' has no attribute {name!r}")

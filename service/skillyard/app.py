@@ -1,6 +1,8 @@
 """The Litestar app."""
 
 import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from litestar import Litestar, Router
@@ -52,7 +54,7 @@ def build_app(runtime: Runtime) -> Litestar:
     app = _App(
         # Litestar copies a router's handlers, so that two apps in one process share none.
         [router],
-        lifespan=[runtime],
+        lifespan=[_shared_lifespan(runtime)],
         exception_handlers={Exception: handle_error},
         cors_config=cors if origins else None,
         openapi_config=None,
@@ -60,3 +62,22 @@ def build_app(runtime: Runtime) -> Litestar:
     )
     app.asgi_handler = Gate(app.asgi_handler, runtime)
     return app
+
+
+def _shared_lifespan(runtime: Runtime) -> Callable[[Litestar], AbstractAsyncContextManager[None]]:
+    """A server and in-process clients may each run the app's lifespan. The last of them to leave stops the service."""
+    users = 0
+
+    @asynccontextmanager
+    async def lifespan(_: Litestar) -> AsyncIterator[None]:
+        nonlocal users
+        await runtime.start()
+        users += 1
+        try:
+            yield
+        finally:
+            users -= 1
+            if not users:
+                await runtime.__aexit__()
+
+    return lifespan
