@@ -16,6 +16,7 @@ PUBLIC = {
     "GET /console/{name}",
     "GET /docs",
     "GET /openapi.json",
+    "GET /.well-known/agent-card.json",
     "GET /healthz",
     "GET /readyz",
     "GET /ap/v1/heartbeat",

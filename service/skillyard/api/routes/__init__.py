@@ -1,6 +1,7 @@
 """Every route of the service."""
 
 from skillyard.api.routes import (
+    a2a,
     agent_protocol,
     calls,
     credentials,
@@ -18,6 +19,7 @@ from skillyard.api.routes import (
 
 ROUTES = [
     *agent_protocol.routes,
+    *a2a.routes,
     *tasks.routes,
     *forks.routes,
     *waits.routes,
