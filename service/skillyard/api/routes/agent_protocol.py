@@ -120,7 +120,7 @@ async def get_step(runtime: TheRuntime, task: TheTask, step_id: FromPath[str]) -
     return bytes_reply(step.body)
 
 
-@get(f"{TASK}/artifacts", operation_id="listAgentTaskArtifacts")
+@get(f"{TASK}/artifacts", operation_id="listAgentTaskArtifacts", takes_token=True)
 async def list_artifacts(
     runtime: TheRuntime, task: TheTask, current_page: CurrentPage = None, page_size: PageSize = None
 ) -> ArtifactList:
@@ -149,6 +149,7 @@ async def upload_artifact(
     f"{TASK}/artifacts/{{artifact_id:str}}",
     operation_id="downloadAgentTaskArtifact",
     media_type="application/octet-stream",
+    takes_token=True,
 )
 async def download_artifact(runtime: TheRuntime, task: TheTask, artifact_id: FromPath[str]) -> Response[bytes]:
     """Download an artifact."""

@@ -1,4 +1,4 @@
-"""Tokens for browsers, whose EventSource cannot send a key."""
+"""Tokens for browsers, whose EventSource, links and images cannot send a key."""
 
 from datetime import datetime
 
@@ -15,7 +15,7 @@ class Token(Struct):
 
 @post("/v1/tasks/{task_id:str}/token", operation_id="createTaskToken", status_code=200)
 async def create_token(request: ApiRequest, task: TheTask) -> Token:
-    """Make a short-lived token that opens this task's events, as `?token=`, and nothing else."""
+    """Make a short-lived token that reads this task's events and artifacts, as `?token=`, and nothing else."""
     return Token(*request.runtime.keys.token(request.api_key, task.task_id))
 
 
