@@ -1,6 +1,6 @@
 import asyncio
 
-from skillyard.core.skills import Skill
+from skillyard.core.skills import Skill, SkillFolder
 from skillyard.search import SkillSearch
 from tests.support import bfcl
 from tests.support.topics import TopicEmbedder
@@ -77,3 +77,23 @@ async def test_a_search_cancelled_while_indexing_leaves_no_stale_skill():
     await asyncio.sleep(0)
     assert cancelled.cancel()
     assert await names(search, old, "car") == ["job"]
+
+
+async def test_the_start_of_a_word_finds_it_but_a_whole_word_comes_first():
+    skills = skill("salesforce.query", "Look up a record.") | skill("report", "Sum up the sales.")
+    skills |= skill("calculate", "Work out a sum.") | skill("staff", "List the organisation of a café.")
+    search = SkillSearch()
+    assert await names(search, skills, "salesf") == ["salesforce.query"]
+    assert await names(search, skills, "sales") == ["report", "salesforce.query"]
+    for query, name in {"calculat": "calculate", "Organisa": "staff", "CAF": "staff", "list organ": "staff"}.items():
+        assert await names(search, skills, query) == [name]
+    assert await names(search, skills, "force") == []
+    assert await names(search, skill("report", "Sum up."), "salesf") == []
+
+
+async def test_folders_are_found_as_skills_are():
+    described = {"pdf-forms": "Fills in forms in PDF files.", "slides": "Makes a presentation."}
+    folders = {name: SkillFolder(name, description, name) for name, description in described.items()}
+    search = SkillSearch()
+    for query, name in {"fill out a pdf form": "pdf-forms", "presen": "slides", "slides": "slides"}.items():
+        assert await names(search.folders, folders, query) == [name]

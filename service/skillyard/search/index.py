@@ -20,6 +20,8 @@ _MAX_SENTENCES = 8
 _CANDIDATES = 50
 _RARE_DOCUMENTS = 32
 _MEANING_WEIGHT = 2.0
+_TYPED_WORDS = 4
+_START_WEIGHT = 0.5
 
 T = TypeVar("T")
 
@@ -40,11 +42,16 @@ class Hit(NamedTuple):
 
 
 class Index:
-    """Texts by key. It belongs to one event loop, and gives way to other tasks during long work."""
+    """Texts by key. It belongs to one event loop, and gives way to other tasks during long work.
 
-    def __init__(self, embedder: Embedder | None = None) -> None:
+    With `by_start`, a query of a few words also finds the words that begin with them.
+    """
+
+    def __init__(self, embedder: Embedder | None = None, *, by_start: bool = False) -> None:
         self._documents: dict[str, Document] = {}
         self._lexical = Lexical()
+        self._starts = Lexical(by_start=True) if by_start else None
+        self._tables = [self._lexical, self._starts] if self._starts else [self._lexical]
         self._semantic = Semantic(embedder) if embedder else None
 
     def __len__(self) -> int:
@@ -69,24 +76,26 @@ class Index:
             document = Document(given) if isinstance(given, str) else given
             vector = vectors.get(key) if vectors else None
             if changed := self._documents.get(key) != document:
-                self._lexical.put(key, document.title, f"{document.text}\n{document.details}")
+                for table in self._tables:
+                    table.put(key, document.title, f"{document.text}\n{document.details}")
                 self._documents[key] = document
             if self._semantic and (changed or vector is not None):
                 self._semantic.put(key, f"{document.title}\n{document.text}".strip(), vector)
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _SLICE_SECONDS
-        self._lexical.commit()
+        self._commit()
         if self._semantic and (worker := self._semantic.catch_up()) and wait:
             await asyncio.wait([worker])
 
     def remove(self, keys: Iterable[str]) -> None:
         for key in keys:
             self._documents.pop(key, None)
-            self._lexical.remove(key)
+            for table in self._tables:
+                table.remove(key)
             if self._semantic:
                 self._semantic.remove(key)
-        self._lexical.commit()
+        self._commit()
 
     def vector(self, key: str) -> list[float] | None:
         """The document's vector, to store under the embedder's name and hand to `update` after a restart."""
@@ -125,6 +134,10 @@ class Index:
         if self._semantic:
             await self._semantic.aclose()
 
+    def _commit(self) -> None:
+        for table in self._tables:
+            table.commit()
+
     async def _by_words(
         self, query: str, parts: list[str], limit: int, keep: Callable[[str], bool] | None, rare_words: bool
     ) -> dict[str, float]:
@@ -139,6 +152,9 @@ class Index:
 
         words = query_words(query)
         whole = await scored(telling(words) or words)
+        if self._starts and len(words) <= _TYPED_WORDS:
+            begun = _scaled(await self._starts.best(telling(words) or words, limit, keep))
+            whole = _scaled({key: whole.get(key, 0.0) + _START_WEIGHT * begun.get(key, 0.0) for key in whole | begun})
         if not parts:
             return whole
         best: dict[str, float] = {}

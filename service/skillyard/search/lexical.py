@@ -15,16 +15,19 @@ _WORTH_A_THREAD = 2000
 _ROWS_AT_ONCE = 1000
 _BEST = "SELECT rowid, -bm25(words, ?) AS score FROM words WHERE words MATCH ? ORDER BY score DESC LIMIT ?"
 _MATCH_AFTER = "SELECT rowid FROM words WHERE words MATCH ? LIMIT 1 OFFSET ?"
-_TOKENIZER = "porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'"
+_TOKENIZER = "unicode61 remove_diacritics 2 categories 'L* N* Co M*'"
 
 
 class Lexical:
-    def __init__(self) -> None:
+    """With `by_start`, a word finds those that begin with it. Nothing is stemmed then, since stems lack endings."""
+
+    def __init__(self, by_start: bool = False) -> None:
+        tokenizer, self._term = (_TOKENIZER, '"{}"*') if by_start else (f"porter {_TOKENIZER}", '"{}"')
         # SQLite serialises the threads that share a connection, but Python's cache would share statements among them.
         self._db = sqlite3.connect(":memory:", check_same_thread=False, cached_statements=0)
         self._searching = asyncio.Lock()
         weakref.finalize(self, self._db.close).atexit = False
-        self._db.execute(f'CREATE VIRTUAL TABLE words USING fts5(title, text, tokenize="{_TOKENIZER}")')
+        self._db.execute(f'CREATE VIRTUAL TABLE words USING fts5(title, text, tokenize="{tokenizer}")')
         self._rows: dict[str, int] = {}
         self._keys: dict[int, str] = {}
         self._next_row = count()
@@ -47,13 +50,13 @@ class Lexical:
         self._db.commit()
 
     def is_rare(self, word: str, most_texts: int) -> bool:
-        return self._db.execute(_MATCH_AFTER, (f'"{word}"', most_texts)).fetchone() is None
+        return self._db.execute(_MATCH_AFTER, (self._term.format(word), most_texts)).fetchone() is None
 
     async def best(self, words: list[str], limit: int, keep: Callable[[str], bool] | None) -> dict[str, float]:
         """The scores of the best texts that have any of the words."""
         if not words:
             return {}
-        values = (_TITLE_WEIGHT, " OR ".join(f'"{word}"' for word in words), -1 if keep else limit)
+        values = (_TITLE_WEIGHT, " OR ".join(map(self._term.format, words)), -1 if keep else limit)
         async with self._searching:
             # All the scoring and sorting is done before the first row comes.
             if len(self._keys) > _WORTH_A_THREAD:
