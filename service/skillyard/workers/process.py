@@ -12,7 +12,7 @@ from contextvars import Context, copy_context
 from typing import Any
 
 from skillyard.context.port import Notice, Port, Query, Request, UpdateValue
-from skillyard.core.processes import lower_priority
+from skillyard.core.processes import NICENESS, lower_priority
 from skillyard.core.redaction import Redactor, redact_log
 from skillyard.core.skills import Code
 from skillyard.workers.messages import LENGTH, Ask, Began, CallBack, Close, Done, Fault, Logged, Reply, pack
@@ -23,7 +23,20 @@ EXIT_SECONDS = 2
 OUTPUT_BYTES = 16 * 1024
 OUTPUT_PAUSE_SECONDS = 0.01
 
-_START = "import sys; _, end, *sys.path[:] = sys.argv; from skillyard.workers.child import main; main(int(end))"
+# A call that lasts this long may be computing, and its worker then gives way to the service and to quick calls.
+QUICK_SECONDS = 0.25
+
+# Starting gives way too. A priority cannot be raised again, but on Linux each thread has its own.
+_START = f"""# skillyard worker
+import os, sys, threading
+_, lifeline, *sys.path[:] = sys.argv
+def load():
+    sys.platform == "linux" and os.nice({NICENESS})
+    import skillyard.workers.child
+(loading := threading.Thread(target=load)).start()
+loading.join()
+sys.modules["skillyard.workers.child"].main(int(lifeline))
+"""
 
 logger = logging.getLogger("skillyard.workers")
 
@@ -67,7 +80,6 @@ class Worker:
             raise
         finally:
             os.close(theirs)
-        lower_priority(process.pid)
         return cls(code, process, ours)
 
     def send(self, message: object) -> None:
@@ -85,6 +97,7 @@ class Worker:
         self.send(job)
         assert isinstance(await self.receive(), Began)
         relay = _Relay(self, port) if port else None
+        timer = asyncio.get_running_loop().call_later(QUICK_SECONDS, lower_priority, self.pid, True)
         try:
             while not isinstance(message := await self.receive(), Done):
                 assert relay is not None
@@ -93,6 +106,7 @@ class Worker:
             died.had_begun = True
             raise
         finally:
+            timer.cancel()
             if relay:
                 relay.close()
         return message
