@@ -32,6 +32,7 @@ from skillyard.workers import IsolatedFiles, Workers
 DEFAULT_DIRECTORY = Path("skills")
 # An editor empties or removes a file before it writes it, so a loss is believed only once it has lasted this long.
 LOSS_SECONDS = 0.3
+SETTLE_SECONDS = 30
 
 logger = logging.getLogger("skillyard.skills")
 
@@ -112,6 +113,10 @@ class Directories:
         self._follow_isolated()
         if waits_for_isolated_files:
             await self._isolated.loaded()
+
+    async def settled(self) -> None:
+        """A call that is recovered before its skill is there would fail, so recovery waits for this."""
+        await self._isolated.loaded(SETTLE_SECONDS)
 
     async def aclose(self) -> None:
         await self._isolated.aclose()

@@ -61,8 +61,11 @@ class IsolatedFiles:
                 self._keep_last_good(code, [])
             self._describing[path] = asyncio.create_task(self._describe(code))
 
-    async def loaded(self) -> None:
-        await asyncio.gather(*self._describing.values())
+    async def loaded(self, seconds: float | None = None) -> None:
+        """With `seconds`, it waits that long at most, and not for a file whose description was kept."""
+        tasks = [task for path, task in self._describing.items() if seconds is None or path not in self._last_good]
+        if tasks:
+            await asyncio.wait(tasks, timeout=seconds)
 
     async def aclose(self) -> None:
         tasks, self._describing = list(self._describing.values()), {}

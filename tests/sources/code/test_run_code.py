@@ -88,6 +88,9 @@ async def test_a_failed_call_raises_its_code(start, effects, expression, begins)
         ("async def main():\n    await act(label='a')\nmain()", "code_error", 3, "never awaited"),
         ("x = 1\nlen", "code_error", 2, "plain lists"),
         ("while True:\n    pass", "timeout", None, "loop that never ends"),
+        ("x = [1]\nfor _ in range(60):\n    x = [x, x]\nx", "limit_exceeded", 4, "Pass and return less"),
+        ("await act(label=['a' * 10**6] * 10**4)", "limit_exceeded", 1, "Pass and return less"),
+        ("x = []\nfor _ in range(500):\n    x = [x]\nx", "code_error", 4, "nested"),
         ("x = 'a' * 10**9", "limit_exceeded", 1, "memory"),
         ("import asyncio\nawait asyncio.gather(*[act(label='a') for _ in range(6)])", "limit_exceeded", 2, "5 calls"),
     ],
@@ -97,6 +100,14 @@ async def test_an_error_gives_the_line_and_what_to_change(start, effects, code, 
     assert (entry["status"], entry["error"]["code"], entry["error"]["details"]["line"]) == ("failed", error, line)
     assert advice in entry["error"]["message"]
     assert effects == []
+
+
+async def test_a_loop_variable_may_have_a_builtins_name(start):
+    code = """
+# One for each, None in all.
+[await act(label=f"{id}{max}{input}") for id, (max, input) in [(1, (2, 3))]] + [max(4, 5)]
+"""
+    assert (await run(await start(), code))["result"]["value"] == ["123", 5]
 
 
 async def test_an_error_says_which_calls_have_run(start):

@@ -6,10 +6,12 @@ which it asked for them, whichever came first.
 """
 
 import asyncio
+import builtins
 import re
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from pydantic_monty import (
@@ -19,7 +21,6 @@ from pydantic_monty import (
     AsyncSnapshot,
     ExternalResult,
     ExternalSettledResult,
-    MontyClassProxy,
     MontyComplete,
     MontyError,
     OSPolicy,
@@ -34,9 +35,9 @@ from skillyard.core.calls import CallResult
 from skillyard.core.errors import Interrupted, SkillError
 from skillyard.core.processes import lower_priority
 from skillyard.core.values import Json, JsonObject
-from skillyard.schema import normalise
 from skillyard.sources.code.faults import Fault, explain, fault_of
 from skillyard.sources.code.settings import CodeSettings
+from skillyard.sources.code.values import TooMuch, Values
 
 # Besides its calls, a program stops for each import, name, sleep and look at the clock.
 STOPS_FOR_A_CALL = 10
@@ -59,6 +60,7 @@ class Program:
         self._settings = settings
         self._output = bytearray()
         self._printed = 0
+        self._values = Values(settings.value_bytes)
         self._skills: dict[str, SkillInfo] = {}
         self._line: int | None = None
         # A call starts only once the code awaits something, so one whose `await` was forgotten has no effect.
@@ -72,6 +74,8 @@ class Program:
     async def run(self) -> JsonObject:
         try:
             value = await self._evaluate()
+        except TooMuch as error:
+            raise await self._failure(Fault(str(error), self._line, "limit_exceeded")) from None
         except (Fault, MontyError) as raised:
             fault = raised if isinstance(raised, Fault) else fault_of(raised, self._line, self._settings)
             raise await self._failure(fault) from None
@@ -92,19 +96,21 @@ class Program:
         async with AsyncMonty(max_processes=1) as pool, pool.checkout(limits=limits, os_policy=policy) as session:
             if session.worker_pid:
                 lower_priority(session.worker_pid)
+            if prelude := _prelude(self._code):
+                await session.feed_run(prelude)
             stop = await session.feed_start(self._code, print_callback=lambda _, text: self._print(text))
             while not isinstance(stop, MontyComplete):
                 self._line = self._encoded.count(b"\n", 0, stop.position.start) + 1
                 stop = await self._resume(stop)
         for asked in self._asked.values():
             raise Fault(f"The call of {asked.name} was never awaited, so it did not run. Add `await`.", asked.line)
-        value = stop.output
+        value, self._line = stop.output, self._code.rstrip().count("\n") + 1
         if isinstance(value, str) and _UNAWAITED.fullmatch(value):
-            raise Fault("The last expression was never awaited, so it did not run. Add `await`.", self._last_line)
+            raise Fault("The last expression was never awaited, so it did not run. Add `await`.", self._line)
         try:
-            return _json(value)
+            return await self._values.json(value)
         except ValueError as error:
-            raise Fault(f"{error} End with plain lists, dicts, texts and numbers.", self._last_line) from None
+            raise Fault(f"{error} End with plain lists, dicts, texts and numbers.", self._line) from None
 
     async def _resume(self, stop: AsyncSnapshot) -> AsyncSnapshot:
         assert not isinstance(stop, MontyComplete)
@@ -114,10 +120,10 @@ class Program:
             return await (stop.resume(value=_function_named(name)) if is_known else stop.resume())
         if not isinstance(stop, AsyncFunctionSnapshot):
             return await stop.resume(await self._next_result())
-        answer = await self._system_call(stop) if stop.is_os_function else self._function_call(stop)
+        answer = await self._system_call(stop) if stop.is_os_function else await self._function_call(stop)
         return await (stop.resume(answer) if answer else stop.resume_not_handled())
 
-    def _function_call(self, stop: AsyncFunctionSnapshot) -> ExternalResult:
+    async def _function_call(self, stop: AsyncFunctionSnapshot) -> ExternalResult:
         name, args, kwargs = stop.function_name, stop.args, stop.kwargs
         try:
             if name == "help" and len(args) == 1:
@@ -132,7 +138,7 @@ class Program:
                 raise TypeError(f"{name}() takes only keywords: {name}({', '.join(f'{key}=...' for key in taken)})")
             else:
                 arguments = kwargs
-            asked = _Asked(name, _json(arguments), self._line or 1)
+            asked = _Asked(name, await self._values.json(arguments), self._line or 1)
         except SkillError as error:
             return {"exception": RuntimeError(f"{error.code}: {error.message}")}
         except (TypeError, ValueError) as error:
@@ -232,9 +238,12 @@ class Program:
         cut = self._printed - len(self._output)
         return self._output.decode(errors="ignore") + (f"… [cut: {cut} more bytes]" if cut else "")
 
-    @property
-    def _last_line(self) -> int:
-        return self._code.rstrip().count("\n") + 1
+
+def _prelude(code: str) -> str:
+    """At the top level, Monty reads `id` in `[id for id in ids]` as the builtin, unless that name is a global too."""
+    targets = " ".join(re.findall(r"\bfor\b(.{1,200}?)\bin\b", code, re.DOTALL))
+    names = sorted(name for name in vars(builtins).keys() & re.findall(r"\w+", targets) if name.isalpha())
+    return "".join(f"try:\n    {name} = {name}\nexcept NameError:\n    pass\n" for name in names if not iskeyword(name))
 
 
 def _name_and_arguments(
@@ -252,17 +261,3 @@ def _function_named(name: str) -> Callable[[], None]:
 
     function.__name__ = name
     return function
-
-
-def _json(value: object) -> Json:
-    def plain(value: object) -> object:
-        if isinstance(value, MontyClassProxy):
-            return plain(value.attributes)
-        if isinstance(value, dict):
-            return {key: plain(inner) for key, inner in value.items()}
-        return [plain(inner) for inner in value] if isinstance(value, list | tuple) else value
-
-    try:
-        return normalise(value)
-    except ValueError:
-        return normalise(plain(value))
