@@ -134,7 +134,7 @@ async def submit(
     use = to and await engine.services.store.key_use(caller.tenant, to)
     if use and use.key.digest != mark:
         return await _add(engine, caller, use.task_id, given, key)
-    if given.answers:
+    if given.answers and not use:
         raise InvalidRequest("There is no task yet, so there is no question to answer.")
     try:
         return await _begin(engine, caller, given, msgspec.structs.replace(to, digest=mark) if to else key)
