@@ -1,6 +1,6 @@
 """One agent's exchange with its model: the history goes in, and the next reply comes out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -58,6 +58,7 @@ class Dialogue:
         self._repeats = Repeats()
         self._first_files: list[str] | None = None
         self._has_replies = False
+        self.on_prompt: Callable[[ActiveStep, Prompt], None] | None = None
         self._first_input = self._newest_input = self._newest_reply = ""
 
     def hear(self, texts: Sequence[str]) -> None:
@@ -141,6 +142,8 @@ class Dialogue:
 
     async def _ask(self, step: ActiveStep, reach: Reach, on_text: TextListener) -> Completion:
         prompt = await self._prompt(step, reach)
+        if self.on_prompt:
+            self.on_prompt(step, prompt)
         try:
             return await complete(step, self._model, prompt, on_text)
         except ContextOverflow:

@@ -11,7 +11,7 @@ from skillyard.agent.memory_skills import memory_skills
 from skillyard.agent.settings import AgentSettings, SubAgentSettings
 from skillyard.agent.sub_agent import sub_agent
 from skillyard.agent.wording import Persona
-from skillyard.core.models import Completion, Embedder
+from skillyard.core.models import Completion, Embedder, Prompt, Tool
 from skillyard.core.skills import Skill
 from skillyard.core.store import StoredStep
 from skillyard.engine import ActiveStep, Plan, ReplyStream, choose_model, decode_plan, step_messages
@@ -64,6 +64,10 @@ class _Follower:
         self.dialogue = dialogue
         self._steps_read = 0
         self._heard_since = 0
+        # What the record says that the model was last offered.
+        self._system: str | None = None
+        self._tools: list[Tool] | None = None
+        dialogue.on_prompt = self._record_offer
 
     async def catch_up(self, step: ActiveStep) -> None:
         while (unread := step.task.progress.steps - 1 - self._steps_read) > 0:
@@ -79,9 +83,16 @@ class _Follower:
     async def aclose(self) -> None:
         await self.dialogue.aclose()
 
+    def _record_offer(self, step: ActiveStep, prompt: Prompt) -> None:
+        system = step.redactor.text(prompt.system)
+        step.plan.system = None if system == self._system else system
+        step.plan.tools = None if prompt.tools == self._tools else prompt.tools
+
     def _read(self, stored: StoredStep) -> None:
         plan = decode_plan(stored.row.plan)
         self._hear(plan)
+        self._system = plan.system or self._system
+        self._tools = self._tools if plan.tools is None else plan.tools
         self.dialogue.record(step_messages(stored)[len(plan.said) :])
         if plan.last or plan.message is None:
             self.dialogue.forgive()

@@ -16,6 +16,7 @@ from skillyard.engine.engine import Engine
 from skillyard.engine.following import Following, Input, is_at_rest, named_task, rejoin, submit, task_name
 from skillyard.engine.log.history import decode_step, result_message, step_messages
 from skillyard.engine.log.reading import decode_event, read_log
+from skillyard.engine.log.state import state_after
 from skillyard.engine.services import Services
 from skillyard.engine.step.active import ActiveStep
 from skillyard.engine.step.model import ReplyStream, choose_model, complete
@@ -33,6 +34,7 @@ from skillyard.engine.step.plan import (
     read_as,
     read_plan,
 )
+from skillyard.engine.task.client_skills import client_skills
 from skillyard.engine.task.files import (
     current_files,
     file_chunks,
@@ -80,6 +82,7 @@ __all__ = [
     "arrange",
     "check_size",
     "choose_model",
+    "client_skills",
     "complete",
     "current_files",
     "decode_event",
@@ -111,6 +114,7 @@ __all__ = [
     "safe_error",
     "sequential_test",
     "space_name",
+    "state_after",
     "step_messages",
     "submit",
     "substitute",

@@ -74,7 +74,7 @@ def _paired(messages: Sequence[Message], usable_id: re.Pattern[str]) -> Iterator
         calls, results = [], []
         for call in said.calls:
             sent = Call(
-                _own_id(call.id, taken, usable_id),
+                own_id(call.id, taken, usable_id),
                 alias(call.name),
                 call.arguments if isinstance(call.arguments, dict) else {},
             )
@@ -100,7 +100,7 @@ def _turns(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
     return turns
 
 
-def _own_id(given: str, taken: set[str], usable: re.Pattern[str]) -> str:
+def own_id(given: str, taken: set[str], usable: re.Pattern[str]) -> str:
     """A replacement is the same in every request, for prompt caches, and is nine characters long, for Mistral."""
     while given in taken or not usable.fullmatch(given):
         given = hashlib.sha256(f"{len(taken)}:{given!a}".encode()).hexdigest()[:9]

@@ -13,6 +13,7 @@ from skillyard.api.routes import (
     skills,
     tasks,
     tokens,
+    trajectories,
     triggers,
     waits,
 )
@@ -24,6 +25,7 @@ ROUTES = [
     *forks.routes,
     *waits.routes,
     *calls.routes,
+    *trajectories.routes,
     *tokens.routes,
     *skills.routes,
     *replies.routes,
