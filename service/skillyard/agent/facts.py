@@ -114,7 +114,9 @@ class Memory:
             message = 'This task has no memory. Create it with a key, as in "additional_input": {"memory": "alice"}.'
             raise SkillError(message, "no_memory")
         entries = step.services.entries
-        return await self._cache.get((tenant, str(key)), lambda: Facts(entries, tenant, str(key), self._embedder))
+        # A replay has a store of its own for each task.
+        place = id(entries), tenant, str(key)
+        return await self._cache.get(place, lambda: Facts(entries, tenant, str(key), self._embedder))
 
     async def relevant(self, step: ActiveStep, query: str, tokens: int) -> list[str]:
         """The nearest, and then the newest: a standing preference has no word in common with most requests."""

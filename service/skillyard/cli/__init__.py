@@ -6,7 +6,19 @@ import sys
 import click
 import msgspec
 
-from skillyard.cli import calling, calls, catalogue, credentials, keys, mcp, operations, selftest, serving, sharing
+from skillyard.cli import (
+    calling,
+    calls,
+    catalogue,
+    credentials,
+    harness,
+    keys,
+    mcp,
+    operations,
+    selftest,
+    serving,
+    sharing,
+)
 from skillyard.cli.common import escape_what_cannot_be_printed
 from skillyard.core.errors import SkillyardError
 
@@ -45,6 +57,9 @@ for command in (
     catalogue.skills,
     catalogue.check,
     selftest.test,
+    harness.evaluate,
+    harness.export,
+    harness.replay,
     keys.keys,
     credentials.credentials,
     operations.backup,
