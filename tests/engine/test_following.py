@@ -9,6 +9,7 @@ from skillyard.core.store import RequestKey
 from skillyard.engine import Decision, Input, named_task, one_chunk, rejoin, submit, task_name
 from skillyard.testing import ScriptedModel
 from tests.support.agents import ANYONE, AgentProcess, call
+from tests.support.model_server import ModelServer, calls, says
 from tests.support.service import skillyard
 
 CHAT = task_name("/door", "chat")
@@ -132,3 +133,14 @@ def test_the_command_sees_a_wait_through_that_outlasts_its_step(tmp_path, name):
     (tmp_path / "skillyard.toml").write_text("[limits]\nhold_seconds = 0.01\n")
     done = skillyard(tmp_path, "call", name)
     assert (done.returncode, json.loads(done.stdout)) == (0, "done"), done.stderr
+
+
+async def test_the_command_sees_a_models_call_through_its_sleep(tmp_path):
+    (tmp_path / "skills").mkdir()
+    (tmp_path / "skills/slow.py").write_text(SLOW)
+    (tmp_path / "skillyard.toml").write_text("[limits]\nhold_seconds = 0.01\n")
+    async with ModelServer(calls(("nap", {})), says("Rested.")) as model:
+        arguments = "run", "--model", "openai:m", "--model-url", model.url, "Take a nap."
+        done = await asyncio.to_thread(skillyard, tmp_path, *arguments)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Rested."), done.stderr
+    assert '✓ nap "done"' in done.stdout
