@@ -32,11 +32,11 @@ class Fact(msgspec.Struct):
 
 
 class Facts:
-    """Those of one tenant and memory key."""
+    """Those of one account and memory key."""
 
-    def __init__(self, entries: Entries, tenant: str, key: str, embedder: Embedder | None) -> None:
+    def __init__(self, entries: Entries, account: str, key: str, embedder: Embedder | None) -> None:
         self._entries = entries
-        self._place = tenant, f"memory/{key}"
+        self._place = account, f"memory/{key}"
         self._embedder = embedder.name if embedder else ""
         self._index = Index(embedder)
         self._facts: dict[str, Fact] = {}
@@ -109,14 +109,14 @@ class Memory:
         self._cache: Cache[Facts] = Cache(_CACHED_KEYS)
 
     async def facts(self, step: ActiveStep) -> Facts:
-        tenant, key = step.task.tenant, step.task.additional_input.get("memory")
+        account, key = step.task.account, step.task.additional_input.get("memory")
         if key is None:
             message = 'This task has no memory. Create it with a key, as in "additional_input": {"memory": "alice"}.'
             raise SkillError(message, "no_memory")
         entries = step.services.entries
         # A replay has a store of its own for each task.
-        place = id(entries), tenant, str(key)
-        return await self._cache.get(place, lambda: Facts(entries, tenant, str(key), self._embedder))
+        place = id(entries), account, str(key)
+        return await self._cache.get(place, lambda: Facts(entries, account, str(key), self._embedder))
 
     async def relevant(self, step: ActiveStep, query: str, tokens: int) -> list[str]:
         """The nearest, and then the newest: a standing preference has no word in common with most requests."""

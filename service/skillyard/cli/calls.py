@@ -18,7 +18,7 @@ from skillyard.cli.common import (
 )
 from skillyard.core.calls import CallStatus
 from skillyard.core.errors import InvalidRequest
-from skillyard.core.permissions import DEFAULT_TENANT, Caller
+from skillyard.core.permissions import DEFAULT_TENANT, Caller, account_of
 from skillyard.core.values import JsonObject, encode
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def list_calls(
         # Unlike a request, a command can wait for as long as that takes.
         async for _ in index.indexer.rounds(tenant):
             pass
-        return await index.find_calls(tenant, CallQuery(q=" ".join(words), **filters))
+        return await index.find_calls(account_of(tenant), CallQuery(q=" ".join(words), **filters))
 
     page = with_database({"data": data, "database": database, "config": config}, find)
     if as_json:

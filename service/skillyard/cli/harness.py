@@ -21,7 +21,7 @@ from skillyard.cli.common import (
     settings_from,
 )
 from skillyard.core.errors import InvalidRequest, SettingsError
-from skillyard.core.permissions import DEFAULT_TENANT, Caller
+from skillyard.core.permissions import DEFAULT_TENANT, Caller, account_of
 
 if TYPE_CHECKING:
     from skillyard.core.interactions import Interaction
@@ -145,7 +145,7 @@ def export(task_ids: tuple[str, ...], since: datetime | None, tenant: str, **fla
 async def _tasks_since(store: "Store", tenant: str, since: datetime | None) -> AsyncIterator["Task"]:
     """Newest first."""
     before = None
-    while since and (tasks := await store.newest_tasks(tenant, TASKS_PER_READ, None, None, before)):
+    while since and (tasks := await store.newest_tasks(account_of(tenant), TASKS_PER_READ, None, None, before)):
         before = tasks[-1].task_id
         for task in tasks:
             if task.created_at < since.replace(tzinfo=since.tzinfo or UTC):

@@ -5,6 +5,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from skillyard.core.permissions import Account
+
 
 class CredentialNeed(Struct, frozen=True, forbid_unknown_fields=True):
     provider: str
@@ -26,5 +28,5 @@ class Credential:
 
 
 class Vault(Protocol):
-    async def resolve(self, tenant: str, need: CredentialNeed) -> Credential:
+    async def resolve(self, account: Account, need: CredentialNeed) -> Credential:
         """Raises `SkillError`, `missing_credential` or `missing_scope`, saying how to add it."""

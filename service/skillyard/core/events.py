@@ -155,6 +155,7 @@ class TaskFinished(Struct):
 class Notice(Struct):
     """Word for a task's webhook that it finished or waits. It is put in the outbox with the event that it tells of."""
 
+    # The task's account. A user's has no secret, so nothing that a user sends is signed in the tenant's name.
     tenant: str
     task_id: str
     url: str

@@ -10,6 +10,7 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
+from skillyard.core.permissions import Account, tenant_and_user
 from skillyard.core.values import Json
 
 MARK = "[redacted]"
@@ -23,7 +24,7 @@ _SHORTEST_ENCODING = 8
 
 
 class Redactor:
-    """One tenant's secrets that this process has handed to a skill. With none, it costs nothing."""
+    """One account's secrets that this process has handed to a skill. With none, it costs nothing."""
 
     def __init__(self) -> None:
         self._secrets: dict[str, list[str]] = {}
@@ -42,6 +43,13 @@ class Redactor:
             return
         self._secrets[name] = [*(other for other in earlier if other != secret), secret][-KEPT_FOR_A_PROVIDER:]
         if secret not in earlier:
+            self._index([secret for kept in self._secrets.values() for secret in kept])
+
+    def include(self, other: "Redactor") -> None:
+        """A slash is in no provider's name, so these push out none of its own."""
+        theirs = {f"/{name}": secrets for name, secrets in other._secrets.items()}
+        if any(self._secrets.get(name) != secrets for name, secrets in theirs.items()):
+            self._secrets |= theirs
             self._index([secret for kept in self._secrets.values() for secret in kept])
 
     def without(self, known: str) -> "Redactor":
@@ -188,9 +196,16 @@ def _encodings(secret: str) -> Iterator[str]:
 _redactors: dict[str, Redactor] = {}
 
 
-def redactor_for(tenant: str) -> Redactor:
-    """Kept for the process, as a skill's module may keep a secret, and as the log is the process's."""
-    return _redactors[tenant] if tenant in _redactors else _redactors.setdefault(tenant, Redactor())
+def redactor_for(account: Account) -> Redactor:
+    """Kept for the process, as a skill's module may keep a secret, and as the log is the process's.
+
+    A user's also hides the tenant's secrets. What a user stores as a secret is blanked out for nobody else.
+    """
+    redactor = _redactors[account] if account in _redactors else _redactors.setdefault(account, Redactor())
+    tenant, user = tenant_and_user(account)
+    if user and tenant in _redactors:
+        redactor.include(_redactors[tenant])
+    return redactor
 
 
 def redact_log(text: str) -> str:

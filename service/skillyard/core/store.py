@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from skillyard.core.errors import Unavailable
 from skillyard.core.events import Notice
+from skillyard.core.permissions import Account
 from skillyard.core.tasks import Artifact, Task
 
 # Owns the entries that belong to the service itself. No key can name it.
@@ -54,6 +55,7 @@ class RequestKey(Struct, frozen=True):
 
 
 class KeyUse(Struct, frozen=True):
+    account: Account
     key: RequestKey
     task_id: str
     step_id: str | None
@@ -123,7 +125,7 @@ class Index(Protocol):
     async def keep_up(self) -> None:
         """Wait for a quiet moment, and then take in what is new, so that a query has little to catch up on."""
 
-    async def find_calls(self, tenant: str, query: CallQuery) -> CallPage: ...
+    async def find_calls(self, account: Account, query: CallQuery) -> CallPage: ...
 
     async def call_counts(self, task_ids: Sequence[str]) -> dict[str, dict[str, int]]:
         """How many calls of each status each task has."""
@@ -168,20 +170,20 @@ class Store(Protocol):
 
     async def tenant_of(self, task_id: str) -> str | None: ...
 
-    async def oldest_tasks(self, tenant: str, offset: int, limit: int) -> list[Task]: ...
+    async def oldest_tasks(self, account: Account, offset: int, limit: int) -> list[Task]: ...
 
     async def newest_tasks(
         self,
-        tenant: str,
+        account: Account,
         limit: int,
         status: str | None,
         conversation: str | None,
         before: str | None,
         q: str | None = None,
     ) -> list[Task]:
-        """`q` holds words of the input."""
+        """`q` holds words of the input. A tenant's tasks include its users', but its conversations do not."""
 
-    async def count_tasks(self, tenant: str) -> int: ...
+    async def count_tasks(self, account: Account) -> int: ...
 
     async def due_tasks(self, time: float, limit: int) -> list[tuple[str, str, str | None, float]]:
         """The tenant, id, owner and due time of each task that needs looking at by then, the earliest first."""
@@ -204,7 +206,7 @@ class Store(Protocol):
 
     async def artifacts(self, task_ids: Sequence[str]) -> dict[str, list[Artifact]]: ...
 
-    async def key_use(self, tenant: str, key: RequestKey) -> KeyUse | None: ...
+    async def key_use(self, account: Account, key: RequestKey) -> KeyUse | None: ...
 
 
 class Entry(Struct, frozen=True):
@@ -214,7 +216,7 @@ class Entry(Struct, frozen=True):
 
 
 class Entries(Protocol):
-    """Values by tenant, space and key: state, memories, registered skills and the like."""
+    """Values by tenant or account, space and key: state, memories, registered skills and the like."""
 
     async def get(self, tenant: str, space: str, key: str) -> Entry | None: ...
 

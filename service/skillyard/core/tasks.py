@@ -9,7 +9,7 @@ from skillyard.core.calls import CallResult
 from skillyard.core.errors import Error
 from skillyard.core.interactions import Interaction
 from skillyard.core.models import Usage
-from skillyard.core.permissions import Caller
+from skillyard.core.permissions import Account, Caller, account_of
 from skillyard.core.values import Json, JsonObject, digest
 from skillyard.core.waits import AnyWait, Wait, WaitInfo
 
@@ -98,7 +98,7 @@ class Progress(Struct, omit_defaults=True):
     def limit_to(self, caller: Caller) -> None:
         if caller.allow is not None and caller.allow not in self.allows:
             self.allows.append(caller.allow)
-        if caller.name is not None and caller.name not in self.keys:
+        if caller.name is not None and not caller.user and caller.name not in self.keys:
             self.keys.append(caller.name)
 
 
@@ -115,6 +115,12 @@ class Task(Struct):
     owner: str | None = None
     last_event: int = 0
     progress: Progress = field(default_factory=Progress)
+    # The user whose task it is. `owner` is the process that runs it.
+    user: str | None = None
+
+    @property
+    def account(self) -> Account:
+        return account_of(self.tenant, self.user)
 
     @property
     def conversation(self) -> str | None:
@@ -135,7 +141,7 @@ class Task(Struct):
     def workspace(self) -> str | None:
         """What its shared workspace is stored under. This alone decides which tasks share one."""
         name = self._option("shared_workspace")
-        return digest([self.tenant, name]) if name and isinstance(name, str) else None
+        return digest([self.account, name]) if name and isinstance(name, str) else None
 
     def _option(self, key: str) -> Json:
         return None if self.progress.format == 1 else self.additional_input.get(key)

@@ -80,7 +80,8 @@ class Engine:
         await self.services.entries.put(SERVICE_TENANT, "health", "probe", b"{}")
 
     async def task(self, caller: Caller, task_id: str) -> Task:
-        return await find_task(self.services.store, caller.tenant, task_id)
+        """A key finds all of its tenant's tasks, and a user only their own."""
+        return await find_task(self.services.store, caller.tenant, task_id, caller.user)
 
     def follow(self, task_id: str, after: int, step_id: str | None = None) -> AsyncIterator[list[Event[msgspec.Raw]]]:
         """Pages of events, until the step finishes or, with no step, until the task has."""
@@ -92,12 +93,12 @@ class Engine:
         """With `run`, the commit that stores the task also starts its run."""
 
         async def create() -> Task:
-            if use := await self._jobs.earlier_use(caller.tenant, key):
+            if use := await self._jobs.earlier_use(caller.account, key):
                 return await self.task(caller, use.task_id)
             task, _ = await self._new_task(caller, request)
             async with self._writers.open(caller.tenant, task.task_id, task) as writer:
                 writer.change.entries |= seed_entries(task)
-                writer.change.keys += [KeyUse(key, task.task_id, None)] if key else []
+                writer.change.keys += [KeyUse(caller.account, key, task.task_id, None)] if key else []
                 if run:
                     await StartRun().apply(writer, caller)
                 await writer.commit()
@@ -112,10 +113,10 @@ class Engine:
         """A new task that stands where this one stood at the end of that step, or else of its latest."""
 
         async def fork() -> Task:
-            if use := await self._jobs.earlier_use(caller.tenant, key):
+            if use := await self._jobs.earlier_use(caller.account, key):
                 return await self.task(caller, use.task_id)
             task, change = await fork_of(self.services, await self.task(caller, task_id), step_id, caller)
-            change.keys += [KeyUse(key, task.task_id, None)] if key else []
+            change.keys += [KeyUse(caller.account, key, task.task_id, None)] if key else []
             async with self._writers.open(caller.tenant, task.task_id, task) as writer:
                 writer.change = change
                 await writer.commit()
@@ -141,9 +142,12 @@ class Engine:
 
     def step(self, caller: Caller, task_id: str, request: Request, key: RequestKey | None = None) -> Submission:
         batch = read_as(request.additional_input or {}, BatchInput, "additional_input")
-        return self._issue(
-            caller, key, lambda submission: self._submissions.next_step(caller, submission, task_id, request, batch)
-        )
+
+        async def attempt(submission: Submission) -> bytes:
+            await self._check_user(caller, task_id)
+            return await self._submissions.next_step(caller, submission, task_id, request, batch)
+
+        return self._issue(caller, key, attempt)
 
     async def run(self, caller: Caller, task_id: str, key: RequestKey | None = None) -> Task:
         """Let the task step by itself until it ends."""
@@ -179,7 +183,7 @@ class Engine:
         self._jobs.check_room()
         await self._command(caller, task_id, Decide(interaction_id, decision, at_once=False, key=key))
         return self._jobs.start(
-            caller.tenant,
+            caller.account,
             None,
             lambda submission: _retried(
                 lambda: self._submissions.taken_step(caller, submission, task_id, interaction_id)
@@ -209,11 +213,11 @@ class Engine:
         """Settle an unknown call. With `resume`, what is returned gives the resume step."""
         await self.task(caller, task_id)
         if not caller.may_approve:
-            raise Forbidden("This key may drive a task, but not approve or resolve its calls.")
+            raise Forbidden(f"{caller.noun} may drive a task, but not approve or resolve its calls.")
         if not resolution.resume:
             await self._command(caller, task_id, Resolve(resolution, key=key))
             return None
-        if not await self._jobs.earlier_use(caller.tenant, key):
+        if not await self._jobs.earlier_use(caller.account, key):
             # The resume step has to wait for its turn, and a refusal should not.
             await find_unknown(self.services, task_id, resolution)
         return self._issue(
@@ -234,6 +238,8 @@ class Engine:
     def check_task(self, caller: Caller, request: Request) -> tuple[Task, TaskInput]:
         """Raises what `create_task` would of anything but the task's calls, and stores nothing."""
         services, additional_input = self.services, request.additional_input or {}
+        if caller.user:
+            additional_input = additional_input | {"actor": caller.name}
         given = read_as(additional_input, TaskInput, "additional_input")
         if given.model is not None and services.models and given.model not in services.models:
             raise InvalidRequest(f"There is no model named {given.model!r}. There are: {', '.join(services.models)}.")
@@ -243,6 +249,7 @@ class Engine:
             except SkillError as error:
                 raise InvalidRequest(f"The webhook cannot be used. {error.message}") from None
         task = Task(new_id(), caller.tenant, request.input or "", additional_input, now(), progress=Progress(FORMAT))
+        task.user = caller.user
         task.progress.limit_to(caller)
         check_client_skills(task, services.catalog.snapshot)
         check_seed(task)
@@ -256,12 +263,18 @@ class Engine:
         self, caller: Caller, key: RequestKey | None, attempt: Callable[[Submission], Awaitable[bytes]]
     ) -> Submission:
         return self._jobs.issue(
-            caller.tenant,
+            caller.account,
             key,
             lambda submission: self._submissions.once(caller, submission, lambda: attempt(submission)),
         )
 
+    async def _check_user(self, caller: Caller, task_id: str) -> None:
+        """A writer is opened by tenant, which is all that a key needs."""
+        if caller.user:
+            await self.task(caller, task_id)
+
     async def _command(self, caller: Caller, task_id: str, command: Command, hand_over: bool = True) -> Task:
+        await self._check_user(caller, task_id)
         while True:
             try:
                 async with self._writers.open(caller.tenant, task_id, wait=False) as writer:
@@ -278,9 +291,10 @@ class Engine:
     async def _apply(self, command: Command, writer: TaskWriter, caller: Caller) -> None:
         # A repeat must find the first one's key on disk, or its own would fail a commit that a running step shares.
         async with writer.deciding if command.key or isinstance(command, Resolve) else nullcontext():
-            if not await self._jobs.earlier_use(caller.tenant, command.key):
+            if not await self._jobs.earlier_use(caller.account, command.key):
                 await command.apply(writer, caller)
-                writer.change.keys += [KeyUse(command.key, writer.task.task_id, None)] if command.key else []
+                if command.key:
+                    writer.change.keys.append(KeyUse(caller.account, command.key, writer.task.task_id, None))
                 await writer.commit()
 
 

@@ -111,7 +111,7 @@ def task_name(door: str, outside_id: str) -> RequestKey:
 
 
 async def named_task(engine: Engine, caller: Caller, name: RequestKey) -> Task | None:
-    use = await engine.services.store.key_use(caller.tenant, name)
+    use = await engine.services.store.key_use(caller.account, name)
     return await engine.task(caller, use.task_id) if use else None
 
 
@@ -131,7 +131,7 @@ async def submit(
         return await _add(engine, caller, to, given, key)
     # A name is stored with the mark of the request that made its task, by which a repeat of that one is known.
     mark = digest(key) if key else new_id()
-    use = to and await engine.services.store.key_use(caller.tenant, to)
+    use = to and await engine.services.store.key_use(caller.account, to)
     if use and use.key.digest != mark:
         return await _add(engine, caller, use.task_id, given, key)
     if given.answers and not use:
@@ -171,7 +171,7 @@ async def _add(engine: Engine, caller: Caller, task_id: str, given: Input, key: 
 
 async def _add_once(engine: Engine, caller: Caller, task: Task, given: Input, key: RequestKey | None) -> Following:
     entries, receipt = engine.services.entries, _Receipt(key.digest if key else "", task.last_event)
-    place = key and (task.tenant, task_space(task.task_id), RECEIPT_KEY + digest([key.path, key.key]))
+    place = key and (task.tenant, task_space(task.task_id), RECEIPT_KEY + digest([caller.user, key.path, key.key]))
     if key and place and not await entries.swap(*place, encode(receipt), None):
         first = await entries.get(*place)
         receipt = msgspec.json.decode(first.value, type=_Receipt) if first else receipt

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from skillyard.core.errors import NotFound, SkillyardError
-from skillyard.core.permissions import Caller
+from skillyard.core.permissions import Caller, account_of
 from skillyard.core.tasks import Task
 from skillyard.runtime.keys import FRESH_SECONDS, Keys
 from skillyard.runtime.runtime import Runtime
@@ -38,13 +38,14 @@ async def work_of(database: Database, name: str) -> Work:
     # Twice, since a task that changes status between two queries may be in neither.
     for tenant, status in [(tenant, status) for tenant in tenants for status in ("running", "waiting") * 2]:
         before = None
-        while page := await store.newest_tasks(tenant, PAGE, status, None, before):
+        while page := await store.newest_tasks(account_of(tenant), PAGE, status, None, before):
             tasks |= {task.task_id: task for task in page}
             before = page[-1].task_id
     return Work(
         [stored for stored in triggers if stored.key == name],
         [task for task in tasks.values() if name in task.progress.keys],
-        sum(not stored.key for stored in triggers) + sum(not task.progress.keys for task in tasks.values()),
+        sum(not stored.key for stored in triggers)
+        + sum(not (task.progress.keys or task.user) for task in tasks.values()),
     )
 
 

@@ -10,6 +10,7 @@ from datetime import datetime
 import msgspec
 
 from skillyard.core.events import REPLAYED, Event
+from skillyard.core.permissions import Account, tenant_and_user
 from skillyard.core.store import (
     OUTBOX,
     SERVICE_TENANT,
@@ -28,7 +29,7 @@ from skillyard.store.entries import PUT, WHERE_KEY
 from skillyard.store.holds import LEAVE, SqlHolds, hold_writes
 from skillyard.store.index.indexer import FORGET_TASK, INPUT, has_call_event
 from skillyard.store.index.search import SqlIndex, search_phrases
-from skillyard.store.index.terms import has_phrases
+from skillyard.store.index.terms import field_term, has_phrases
 
 PAGE_BYTES = 1024 * 1024
 ROW_BYTES = 16 * 1024
@@ -37,8 +38,10 @@ IDS_PER_QUERY = 500
 
 INSERT_TASK = Statement(
     "INSERT INTO tasks (status, lease, owner, due, updated, last_event, progress, task_id, tenant, conversation, "
-    "request) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    "request, user_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 )
+INSERT_USER_TASK = Statement("INSERT INTO user_tasks (account, task_id, conversation) VALUES (?, ?, ?)")
+DELETE_USER_TASK = Statement("DELETE FROM user_tasks WHERE account = ? AND task_id = ?")
 UPDATE_TASK = Statement(
     "UPDATE tasks SET status = column1, lease = column2, owner = column3, due = CAST(column4 AS DOUBLE PRECISION), "
     "updated = column5, last_event = column6, progress = column7 FROM (VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)) AS changed "
@@ -67,7 +70,9 @@ DELETE_PARTS = [
 DELETE_ENTRIES = Statement("DELETE FROM entries WHERE tenant = ? AND space = ?")
 DELETE_ENTRY = Statement(f"DELETE FROM entries {WHERE_KEY}")
 
-SELECT_TASKS = "SELECT task_id, tenant, request, status, lease, owner, last_event, progress FROM tasks WHERE tenant = ?"
+_SELECT_TASKS = "SELECT task_id, tenant, request, status, lease, owner, last_event, progress, user_id FROM"
+SELECT_TASKS = f"{_SELECT_TASKS} tasks AS listed WHERE tenant = ?"
+SELECT_USER_TASKS = f"{_SELECT_TASKS} user_tasks AS listed JOIN tasks USING (task_id) WHERE account = ?"
 SELECT_STEPS = (
     "SELECT s.number, s.step_id, s.first_event, s.last_event, s.plan, e.first_id, e.lines FROM steps s "
     "JOIN events e ON e.task_id = s.task_id AND e.last_id = "
@@ -102,7 +107,10 @@ class SqlStore:
         writes: list[tuple[Statement, Row]]
         if task.lease == 1:
             request = _encode((task.input, task.additional_input, task.created_at))
-            writes = [(INSERT_TASK, (*state, task_id, tenant, task.conversation, request))]
+            conversation = None if task.user else task.conversation
+            writes = [(INSERT_TASK, (*state, task_id, tenant, conversation, request, task.user))]
+            if task.user:
+                writes.append((INSERT_USER_TASK, (task.account, task_id, task.conversation)))
             writes.append((COUNT_TASKS, (tenant, self.process_id, 1)))
             if task.input:
                 writes.append(self.index.indexer.note(task, INPUT))
@@ -124,7 +132,7 @@ class SqlStore:
         for event_id, artifact in change.artifacts.items():
             writes.append((INSERT_ARTIFACT, (task_id, event_id, tenant, _encode(artifact))))
         for use in change.keys:
-            writes.append((INSERT_KEY, (tenant, use.key.path, use.key.key, use.key.digest, task_id, use.step_id)))
+            writes.append((INSERT_KEY, (use.account, use.key.path, use.key.key, use.key.digest, task_id, use.step_id)))
         for notice in change.notices:
             writes.append((PUT, (_encode(notice), new_id(), SERVICE_TENANT, OUTBOX, new_id())))
         writes += hold_writes(task, change)
@@ -138,13 +146,13 @@ class SqlStore:
         rows = await self._fetch("SELECT tenant FROM tasks WHERE task_id = ?", (task_id,))
         return rows[0][0] if rows else None
 
-    async def oldest_tasks(self, tenant: str, offset: int, limit: int) -> list[Task]:
-        rows = await self._fetch(f"{SELECT_TASKS} ORDER BY task_id LIMIT ? OFFSET ?", (tenant, limit, offset))
+    async def oldest_tasks(self, account: Account, offset: int, limit: int) -> list[Task]:
+        rows = await self._fetch(f"{_tasks_of(account)} ORDER BY task_id LIMIT ? OFFSET ?", (account, limit, offset))
         return [_task(row) for row in rows]
 
     async def newest_tasks(
         self,
-        tenant: str,
+        account: Account,
         limit: int,
         status: str | None,
         conversation: str | None,
@@ -152,28 +160,32 @@ class SqlStore:
         q: str | None = None,
     ) -> list[Task]:
         if q:
-            return await self._tasks_with_words(tenant, limit, status, conversation, before or "~", q)
-        filters = {" AND status = ?": status, " AND conversation = ?": conversation, " AND task_id < ?": before}
+            return await self._tasks_with_words(account, limit, status, conversation, before or "~", q)
+        filters = {" AND status = ?": status, " AND listed.conversation = ?": conversation, " AND task_id < ?": before}
         given = {clause: value for clause, value in filters.items() if value is not None}
-        sql = f"{SELECT_TASKS}{''.join(given)} ORDER BY task_id DESC LIMIT ?"
-        return [_task(row) for row in await self._fetch(sql, (tenant, *given.values(), limit))]
+        sql = f"{_tasks_of(account)}{''.join(given)} ORDER BY task_id DESC LIMIT ?"
+        return [_task(row) for row in await self._fetch(sql, (account, *given.values(), limit))]
 
     async def _tasks_with_words(
-        self, tenant: str, limit: int, status: str | None, conversation: str | None, before: str, q: str
+        self, account: Account, limit: int, status: str | None, conversation: str | None, before: str, q: str
     ) -> list[Task]:
-        wanted = search_phrases(q)
+        wanted, (tenant, user) = search_phrases(q), tenant_and_user(account)
+        terms = [*wanted, [field_term("user", user)]] if user else wanted
         await self.index.catch_up(tenant)
         found: list[Task] = []
-        while len(found) < limit and (ids := await self.index.tasks_with_words(tenant, wanted, before)):
-            select = f"{SELECT_TASKS} AND task_id IN (SELECT value FROM json_each(?)) ORDER BY task_id DESC"
-            for task in map(_task, await self._fetch(select, (tenant, json_list(ids)))):
-                fits = status in (None, task.status) and conversation in (None, task.conversation)
-                if fits and has_phrases(task.input, wanted):
+        while len(found) < limit and (ids := await self.index.tasks_with_words(tenant, terms, before)):
+            select = f"{_tasks_of(account)} AND task_id IN (SELECT value FROM json_each(?)) ORDER BY task_id DESC"
+            for task in map(_task, await self._fetch(select, (account, json_list(ids)))):
+                fits = conversation is None or (conversation, account) == (task.conversation, task.account)
+                if fits and status in (None, task.status) and has_phrases(task.input, wanted):
                     found.append(task)
             before = ids[-1]
         return found[:limit]
 
-    async def count_tasks(self, tenant: str) -> int:
+    async def count_tasks(self, account: Account) -> int:
+        tenant, user = tenant_and_user(account)
+        if user:
+            return int((await self._fetch("SELECT COUNT(*) FROM user_tasks WHERE account = ?", (account,)))[0][0])
         return int((await self._fetch("SELECT SUM(total) FROM task_counts WHERE tenant = ?", (tenant,)))[0][0] or 0)
 
     async def due_tasks(self, time: float, limit: int) -> list[tuple[str, str, str | None, float]]:
@@ -185,6 +197,7 @@ class SqlStore:
         await self._database.commit(
             [
                 (DELETE_TASK, (task.task_id, task.lease)),
+                *([(DELETE_USER_TASK, (task.account, task.task_id))] if task.user else []),
                 *((statement, (task.task_id,)) for statement in DELETE_PARTS + FORGET_TASK),
                 (DELETE_ENTRIES, (task.tenant, task_space(task.task_id))),
                 (COUNT_TASKS, (task.tenant, self.process_id, -1)),
@@ -229,12 +242,12 @@ class SqlStore:
                 found[task_id].append(_decode_artifact(body))
         return {task_id: found[task_id] for task_id in task_ids}
 
-    async def key_use(self, tenant: str, key: RequestKey) -> KeyUse | None:
+    async def key_use(self, account: Account, key: RequestKey) -> KeyUse | None:
         rows = await self._fetch(
             "SELECT digest, task_id, step_id FROM request_keys WHERE tenant = ? AND path = ? AND key = ?",
-            (tenant, key.path, key.key),
+            (account, key.path, key.key),
         )
-        return KeyUse(RequestKey(key.path, key.key, rows[0][0]), *rows[0][1:]) if rows else None
+        return KeyUse(account, RequestKey(key.path, key.key, rows[0][0]), *rows[0][1:]) if rows else None
 
 
 def _runs(events: Sequence[bytes]) -> Iterator[list[bytes]]:
@@ -255,10 +268,14 @@ def _lines(rows: Sequence[Row], after: int) -> list[bytes]:
     return [line for first_id, _, lines in rows for line in lines.split(b"\n")[max(after + 1 - first_id, 0) :]]
 
 
+def _tasks_of(account: Account) -> str:
+    return SELECT_USER_TASKS if tenant_and_user(account)[1] else SELECT_TASKS
+
+
 def _task(row: Row) -> Task:
-    task_id, tenant, request, status, lease, owner, last_event, progress = row
+    task_id, tenant, request, status, lease, owner, last_event, progress, user = row
     return Task(
-        task_id, tenant, *_decode_request(request), status, lease, owner, last_event, _decode_progress(progress)
+        task_id, tenant, *_decode_request(request), status, lease, owner, last_event, _decode_progress(progress), user
     )
 
 

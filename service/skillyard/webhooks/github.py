@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from skillyard.core.credentials import CredentialNeed, Vault
 from skillyard.core.errors import Interrupted, InvalidRequest, SkillError, Unavailable
+from skillyard.core.permissions import account_of
 from skillyard.core.values import Json
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class GitHubHooks:
         from skillyard.sources.responses import exchange
 
         try:
-            credential = await self._vault.resolve(tenant, _NEED)
+            credential = await self._vault.resolve(account_of(tenant), _NEED)
         except SkillError as error:
             raise InvalidRequest(error.message, error.code, details=error.details) from None
         request = httpx.Request(method, f"{self._api}/repos/{path}", headers=_HEADERS | credential.headers, json=body)

@@ -229,7 +229,9 @@ async def list_tasks(request: ApiRequest, params: Json) -> JsonObject:
         found = [
             task
             for status in statuses
-            for task in await store.newest_tasks(request.caller.tenant, limit, status, asked.context_id or None, before)
+            for task in await store.newest_tasks(
+                request.caller.account, limit, status, asked.context_id or None, before
+            )
         ]
         return sorted(found, key=lambda task: task.task_id, reverse=True)
 
@@ -248,7 +250,7 @@ async def list_tasks(request: ApiRequest, params: Json) -> JsonObject:
     if is_filtered or asked.context_id:
         total = sum(map(fits, await newest(MOST_COUNTED, None)))
     else:
-        total = await store.count_tasks(request.caller.tenant)
+        total = await store.count_tasks(request.caller.account)
     return {
         "tasks": [view.shown(asked.history_length, asked.include_artifacts) for view in views],
         "nextPageToken": tasks[asked.page_size - 1].task_id if len(tasks) > asked.page_size else "",

@@ -75,8 +75,10 @@ async def list_tasks(
 ) -> TaskList:
     """List tasks, oldest first."""
     store = runtime.engine.services.store
-    page = Pagination.of(await store.count_tasks(caller.tenant), current_page, page_size)
-    return TaskList(await task_views(store, await store.oldest_tasks(caller.tenant, page.offset, page.page_size)), page)
+    page = Pagination.of(await store.count_tasks(caller.account), current_page, page_size)
+    return TaskList(
+        await task_views(store, await store.oldest_tasks(caller.account, page.offset, page.page_size)), page
+    )
 
 
 @get(TASK, operation_id="getAgentTask")

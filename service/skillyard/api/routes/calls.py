@@ -61,7 +61,7 @@ async def list_calls(
             raise InvalidRequest(f"There is no parameter {shorten(name, 50)!r}. They are {', '.join(PARAMETERS)}.")
     span = _time("since", since), _time("until", until)
     query = CallQuery(limit, skill, status, code, of_task, *span, q, before, caller.allow)
-    return json_reply(await runtime.engine.services.store.index.find_calls(caller.tenant, query))
+    return json_reply(await runtime.engine.services.store.index.find_calls(caller.account, query))
 
 
 def _time(name: str, text: str | None) -> datetime | None:

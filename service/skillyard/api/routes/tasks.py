@@ -65,7 +65,7 @@ async def list_tasks(
 ) -> TaskPage:
     """List tasks, newest first."""
     store = runtime.engine.services.store
-    tasks = await store.newest_tasks(caller.tenant, limit + 1, status, conversation, before, q)
+    tasks = await store.newest_tasks(caller.account, limit + 1, status, conversation, before, q)
     return TaskPage(await task_views(store, tasks[:limit]), len(tasks) > limit)
 
 
@@ -79,7 +79,7 @@ async def get_task(runtime: TheRuntime, task: TheTask) -> Task:
 async def delete_task(runtime: TheRuntime, caller: TheCaller, task: TheTask) -> None:
     """Delete a task that neither runs nor waits, with its log, calls, files, state and idempotency keys."""
     if caller.allow is not None and caller.allow not in task.progress.allows:
-        raise Forbidden("This key is limited to some skills, so it may delete only tasks that are limited to the same.")
+        raise Forbidden(f"{caller.noun} is limited to some skills, and may delete only tasks limited to the same.")
     await runtime.retention.delete(task)
     runtime.engine.services.wakeups.ring(task.task_id)
 

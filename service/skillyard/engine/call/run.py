@@ -128,7 +128,7 @@ async def _fetch_credentials(call: ActiveCall, skill: Skill) -> None:
             raise SkillError(
                 f"{skill.name} needs a credential for {need.provider}, and has none.", "missing_credential"
             )
-        credential = call.credentials[need.provider] = await step.services.vault.resolve(step.task.tenant, need)
+        credential = call.credentials[need.provider] = await step.services.vault.resolve(step.task.account, need)
         step.redactor.add(credential.token, credential.provider)
 
 

@@ -21,6 +21,8 @@ STATE_BYTES = MIB
 STORAGE_BYTES = 16 * MIB
 # Keeps a skill's keys apart from the service's own in the same space.
 STATE_PREFIX = "state/"
+# The task's input names these, so each user has their own.
+NAMED_SCOPES = ("conversation", "actor", "subject")
 
 
 def space_name(task: Task, skill_name: str, space: Space) -> str:
@@ -60,7 +62,8 @@ def values_of(call: ActiveCall, space: Space) -> "Values":
 
 class Values:
     def __init__(self, call: ActiveCall, space: Space) -> None:
-        self._place = call.step.task.tenant, space_name(call.step.task, call.name, space)
+        task = call.step.task
+        self._place = task.account if space in NAMED_SCOPES else task.tenant, space_name(task, call.name, space)
         call.grants.require("state", space)
         self._call = call
         self._entries = call.step.services.entries

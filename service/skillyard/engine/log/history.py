@@ -81,7 +81,7 @@ async def _tasks(store: Store, own: Task, start: Task | None) -> AsyncIterator[T
         yield start or own
     before = start.task_id if start else None
     while own.conversation and (
-        tasks := await store.newest_tasks(own.tenant, TASKS_PER_READ, None, own.conversation, before)
+        tasks := await store.newest_tasks(own.account, TASKS_PER_READ, None, own.conversation, before)
     ):
         before = tasks[-1].task_id
         for task in tasks:
@@ -98,7 +98,8 @@ async def _steps(store: Store, task: Task, last: int) -> AsyncIterator[tuple[int
 
 
 def _same_conversation(task: Task, own: Task) -> bool:
-    return task.task_id == own.task_id or (bool(own.conversation) and task.conversation == own.conversation)
+    is_named_alike = bool(own.conversation) and (task.account, task.conversation) == (own.account, own.conversation)
+    return task.task_id == own.task_id or is_named_alike
 
 
 def _has_words(message: PastMessage, words: list[str]) -> bool:

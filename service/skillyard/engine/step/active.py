@@ -38,7 +38,7 @@ class ActiveStep:
         self.first_event = first_event
         self.replay = Replay()
         self.child_ids: set[str] = set()
-        self.redactor = redactor_for(writer.task.tenant)
+        self.redactor = redactor_for(writer.task.account)
         self.grants = Grants()
         for globs in *self.task.progress.allows, self.task.additional_input.get("skills"), plan.skills:
             self.grants = self.grants.only_skills(globs)

@@ -228,6 +228,6 @@ def _finish(step: ActiveStep) -> bytes:
         step.emit("task.finished", TaskFinished(task.status))
     if (url := task.additional_input.get("webhook")) and (body.is_last or task.status == "waiting"):
         step.writer.change.notices.append(
-            Notice(task.tenant, task.task_id, url, task.status, body.step_id, task.last_event)
+            Notice(task.account, task.task_id, url, task.status, body.step_id, task.last_event)
         )
     return encoded

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from skillyard.core.errors import InvalidRequest, Overloaded, SkillyardError, Unavailable
+from skillyard.core.permissions import Account
 from skillyard.core.store import KeyUse, RequestKey
 from skillyard.engine.services import Services
 from skillyard.engine.task.writer import TaskWriter
@@ -24,7 +25,8 @@ class Submission:
 
     job: asyncio.Task[bytes]
 
-    def __init__(self, key: RequestKey | None) -> None:
+    def __init__(self, account: Account, key: RequestKey | None) -> None:
+        self.account = account
         self.key = key
         self.place: Place | None = None
         self._record: TaskWriter | None = None
@@ -61,14 +63,14 @@ class Jobs:
         self.closed = False
 
     def issue(
-        self, tenant: str, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
+        self, account: Account, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
     ) -> Submission:
-        slot = key and (tenant, key.path, key.key)
+        slot = key and (account, key.path, key.key)
         if key and slot and (first := self._keyed.get(slot)):
             _check_same(first.key, key)
             return first
         self.check_room()
-        return self.start(tenant, key, job)
+        return self.start(account, key, job)
 
     def check_room(self) -> None:
         if self.closed:
@@ -78,10 +80,10 @@ class Jobs:
             raise Overloaded(f"{limit} steps are already in flight. Nothing ran; try again shortly.", retryable=True)
 
     def start(
-        self, tenant: str, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
+        self, account: Account, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
     ) -> Submission:
-        slot = key and (tenant, key.path, key.key)
-        submission = Submission(key)
+        slot = key and (account, key.path, key.key)
+        submission = Submission(account, key)
         self._in_flight += 1
         if slot:
             self._keyed[slot] = submission
@@ -101,8 +103,8 @@ class Jobs:
         task.add_done_callback(self._forget)
         return task
 
-    async def earlier_use(self, tenant: str, key: RequestKey | None) -> KeyUse | None:
-        use = await self._services.store.key_use(tenant, key) if key else None
+    async def earlier_use(self, account: Account, key: RequestKey | None) -> KeyUse | None:
+        use = await self._services.store.key_use(account, key) if key else None
         if key and use:
             _check_same(use.key, key)
         return use

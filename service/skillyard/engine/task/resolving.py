@@ -98,7 +98,7 @@ def _settled(writer: TaskWriter, caller: Caller, earlier: CallResult, resolution
         raise InvalidRequest(f"The result is not what {earlier.name} declares. {fault}")
     if len(encode(resolution.result)) > (most := writer.services.limits.inline_result_bytes):
         raise InvalidRequest(f"The result may have {most} bytes.")
-    shown = redactor_for(writer.task.tenant).json(resolution.result)
+    shown = redactor_for(writer.task.account).json(resolution.result)
     redacted = UNSET if shown is resolution.result else True
     return msgspec.structs.replace(earlier, status="succeeded", error=None, result=shown, redacted=redacted)
 

@@ -34,7 +34,7 @@ class Submissions:
     async def once(self, caller: Caller, submission: Submission, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
         """Make the attempt, unless the request's key shows that it was made before."""
         while True:
-            if submission.key and (use := await self._jobs.earlier_use(caller.tenant, submission.key)):
+            if submission.key and (use := await self._jobs.earlier_use(caller.account, submission.key)):
                 return await self._join(caller, use, submission)
             try:
                 return await attempt()
@@ -75,7 +75,7 @@ class Submissions:
             await catch_up(writer, self._agent)
             stored = (answered and await self._resume_step(writer, answered)) or await latest_step(writer)
             if submission.key:
-                writer.change.keys.append(KeyUse(submission.key, task_id, stored.row.step_id))
+                writer.change.keys.append(KeyUse(submission.account, submission.key, task_id, stored.row.step_id))
                 await writer.commit()
         await self._recovery.hand_over(writer.task)
         submission.set_place(Place(task_id, stored.row.step_id, stored.row.first_event))
@@ -101,7 +101,7 @@ class Submissions:
     async def _perform(self, step: ActiveStep, submission: Submission, claim: bool) -> bytes:
         writer, task, step_id = step.writer, step.task, step.body.step_id
         if submission.key:
-            writer.change.keys.append(KeyUse(submission.key, task.task_id, step_id))
+            writer.change.keys.append(KeyUse(submission.account, submission.key, task.task_id, step_id))
         try:
             if claim:
                 await writer.commit()

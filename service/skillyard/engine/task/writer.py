@@ -173,9 +173,9 @@ def _release(waiters: list[asyncio.Future[None]], failure: BaseException | None)
 OWNER_POLL_SECONDS = 0.25
 
 
-async def find_task(store: Store, tenant: str, task_id: str) -> Task:
+async def find_task(store: Store, tenant: str, task_id: str, user: str | None = None) -> Task:
     task = await store.task(tenant, task_id) if is_id(task_id) else None
-    if task is None:
+    if task is None or user not in (None, task.user):
         raise NotFound(f"There is no task {task_id!r}.")
     return task
 

@@ -87,9 +87,9 @@ def checked_answer(writer: TaskWriter, asked: Interaction, caller: Caller, decis
     if decision.action == "deny":
         return answer("deny")
     if asked.kind == "confirmation" and not caller.may_approve:
-        raise Forbidden("This key may drive a task, but not approve its calls.")
+        raise Forbidden(f"{caller.noun} may drive a task, but not approve its calls.")
     if asked.kind != "client" and not may_use(writer, caller, asked.name):
-        raise Forbidden("This key may not use the skill that is asking, so it may not answer for it.")
+        raise Forbidden(f"{caller.noun} may not use the skill that is asking, so it may not answer for it.")
     if decision.action != (expected := "approve" if asked.kind == "confirmation" else "submit"):
         raise InvalidRequest(f"A {asked.kind} is answered with the action {expected!r} or 'deny'. It is still open.")
     if decision.arguments:
@@ -117,7 +117,7 @@ def _check_edit(writer: TaskWriter, asked: Interaction, edit: JsonObject) -> Non
     if fixed := [name for name in edit if name not in editable]:
         allowed = f"Only {', '.join(editable)} can." if editable else "None can."
         raise InvalidRequest(f"The argument {fixed[0]!r} cannot be edited. {allowed} The question is still open.")
-    if redactor_for(writer.task.tenant).json(edit) is not edit:
+    if redactor_for(writer.task.account).json(edit) is not edit:
         raise InvalidRequest("The edit holds a secret, so it could not be stored as it is. The question is still open.")
     if len(encode(edit)) > writer.services.limits.inline_result_bytes:
         raise InvalidRequest("The edit is too large. The question is still open.")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from skillyard.core.credentials import Vault
 from skillyard.core.errors import SkillError
-from skillyard.core.permissions import DEFAULT_TENANT
+from skillyard.core.permissions import DEFAULT_TENANT, account_of
 from skillyard.core.redaction import redactor_for
 from skillyard.sources.carrier import Carrier
 from skillyard.sources.mcp.connection import Connection
@@ -36,8 +36,8 @@ class Tenants:
         if self._vault is None:
             return self._settings
         try:
-            credential = await self._vault.resolve(DEFAULT_TENANT, self.carrier.need)
-            redactor_for(DEFAULT_TENANT).add(credential.token, credential.provider)
+            credential = await self._vault.resolve(account_of(DEFAULT_TENANT), self.carrier.need)
+            redactor_for(account_of(DEFAULT_TENANT)).add(credential.token, credential.provider)
             return self._with(credential.token)
         except SkillError as error:
             self.listing_advice = f" The default tenant's credential lists its tools. {error.message}"

@@ -42,7 +42,7 @@ class IndexedCall(Struct):
         entry = {"task_id": event.task_id, "arguments": None, "idempotency_key": key, "started_at": event.time}
         return cls(position_of(event.time, event.id, event.task_id), 0, [], entry)
 
-    def take(self, event: CallEvent) -> None:
+    def take(self, event: CallEvent, task_terms: list[str]) -> None:
         data, earlier = event.data, self.entry
         if event.type == "call.started":
             entry = {"id": data["id"], "name": data["name"], "status": "running", "result": None, "error": None}
@@ -68,7 +68,7 @@ class IndexedCall(Struct):
                 terms += json_words(encode(entry["arguments"]))
         if cut:
             entry["cut"] = cut
-        terms += [f"task:{event.task_id}", field_term("skill", entry["name"]), f"status:{entry['status']}"]
+        terms += [*task_terms, f"task:{event.task_id}", field_term("skill", entry["name"]), f"status:{entry['status']}"]
         if entry.get("error"):
             terms.append(field_term("code", str(entry["error"]["code"])))
         self.last_event, self.terms, self.entry = event.id, terms + error_words, entry

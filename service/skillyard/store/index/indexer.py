@@ -76,7 +76,8 @@ _CONTENT = (
 _SIZE = _CONTENT.replace("SELECT request", "SELECT length(request)").replace("SELECT lines", "SELECT size")
 # The running total bounds what a round holds in memory.
 SELECT_ROUND = (
-    f"SELECT task_id, last_id, tenant, {_CONTENT} FROM (SELECT task_id, last_id, tenant, SUM({_SIZE}) "
+    f"SELECT task_id, last_id, tenant, {_CONTENT}, (SELECT user_id FROM tasks WHERE task_id = noted.task_id) "
+    f"FROM (SELECT task_id, last_id, tenant, SUM({_SIZE}) "
     "OVER (ORDER BY task_id, last_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier "
     "FROM (SELECT * FROM unindexed WHERE {} AND task_id BETWEEN ? AND ? AND (task_id, last_id) <= (?, ?) "
     "ORDER BY task_id, last_id LIMIT ?) AS noted) AS noted "
@@ -181,18 +182,23 @@ class Indexer:
     async def _writes(self, rows: list[Row]) -> Writes:
         writes: Writes = [(CLAIM, row[:2]) for row in rows]
         events = []
-        for task_id, last_id, owner, content in rows:
+        # What a user has is found by a term, as if it were one more word.
+        users = {task_id: [field_term("user", user)] if user else [] for task_id, *_, user in rows}
+        for task_id, last_id, tenant, content, _ in rows:
             if content is None:
                 continue
             if last_id == INPUT:
-                writes.append((ADD_WORDS, (owner, task_id, json_list(set(words(msgspec.json.decode(content)[0]))))))
+                terms = {*words(msgspec.json.decode(content)[0]), *users[task_id]}
+                writes.append((ADD_WORDS, (tenant, task_id, json_list(terms))))
             else:
                 found = map(_decode_event, filter(_is_call_event, content.split(b"\n")))
                 # A fork's log begins with the events of another task, whose calls they remain.
                 events += [event for event in found if event.task_id == task_id]
-        return writes + await self._call_writes(events, {row[0]: row[2] for row in rows})
+        return writes + await self._call_writes(events, {row[0]: row[2] for row in rows}, users)
 
-    async def _call_writes(self, events: list[CallEvent], tenants: dict[str, str]) -> Writes:
+    async def _call_writes(
+        self, events: list[CallEvent], tenants: dict[str, str], users: dict[str, list[str]]
+    ) -> Writes:
         plans = await self._plans([event for event in events if "batch" not in event.data])
         keys = []
         for event in events:
@@ -207,7 +213,7 @@ class Indexer:
                     event.data["arguments"] = plans[event.step_id].arguments_of(event.data["id"])
             # An older task's rows are noted again by each look at it, until the backfill has passed it.
             if event.id > calls[key].last_event:
-                calls[key].take(event)
+                calls[key].take(event, users[key.task_id])
         writes: Writes = []
         for key, call in calls.items():
             tenant, entry, terms = tenants[key.task_id], call.entry, set(call.terms)

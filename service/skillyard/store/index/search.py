@@ -10,6 +10,7 @@ from itertools import chain
 from msgspec import Raw
 
 from skillyard.core.errors import InvalidRequest, Unavailable
+from skillyard.core.permissions import Account, tenant_and_user
 from skillyard.core.store import CallPage, CallPlace, CallQuery
 from skillyard.core.values import digest
 from skillyard.store.database import Database, Row, json_list
@@ -74,12 +75,12 @@ class SqlIndex:
         rows = await self._fetch("SELECT COUNT(*) FROM call_terms WHERE term = ?", (field_term("status", status),))
         return int(rows[0][0])
 
-    async def find_calls(self, tenant: str, query: CallQuery) -> CallPage:
+    async def find_calls(self, account: Account, query: CallQuery) -> CallPage:
         """Walks the calls that meet the rarest condition, newest first, and tests the others on each."""
-        low, high = _span(query)
+        (low, high), (tenant, user) = _span(query), tenant_and_user(account)
         wanted = search_phrases(query.q) if query.q else []
         await (self.indexer.catch_up_tasks([query.task]) if query.task else self.catch_up(tenant))
-        fields = {"task": query.task, "status": query.status, "code": query.code}
+        fields = {"task": query.task, "status": query.status, "code": query.code, "user": user}
         wanted += [[field_term(field, value)] for field, value in fields.items() if value]
         skills = await self._skill_terms(query)
         choices = [[term] for term in dict.fromkeys(chain(*wanted))] + ([] if skills is None else [skills])

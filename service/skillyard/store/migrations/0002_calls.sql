@@ -1,3 +1,14 @@
+-- A user's tasks are listed from a table of their own, since a new index on tasks would read all of it. Their
+-- conversations are named there alone.
+ALTER TABLE tasks ADD COLUMN user_id TEXT;
+CREATE TABLE user_tasks (
+    account TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    conversation TEXT,
+    PRIMARY KEY (account, task_id)
+) WITHOUT ROWID;
+CREATE INDEX user_tasks_by_conversation ON user_tasks (account, conversation, task_id) WHERE conversation IS NOT NULL;
+
 -- A row with no event that a replay needs is passed over by one.
 ALTER TABLE events ADD COLUMN replayed BIGINT NOT NULL DEFAULT 1;
 
