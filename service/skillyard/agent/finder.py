@@ -1,6 +1,5 @@
 """The skills and skill folders within an agent's reach, and the search of them."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,7 +11,7 @@ from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill, SkillFolder
 from skillyard.core.values import JsonObject, shorten
 from skillyard.engine import ActiveCall, ActiveStep, active_call
-from skillyard.search import Document, Index, SkillSearch
+from skillyard.search import SkillSearch
 
 SEARCH_SKILLS = "search_skills"
 LOAD_SKILL = "load_skill"
@@ -56,11 +55,8 @@ class Reach:
 
 
 class Finder:
-    def __init__(self, search: SkillSearch, folder_index: Index) -> None:
+    def __init__(self, search: SkillSearch) -> None:
         self._search = search
-        self._index = folder_index
-        self._indexed: Mapping[str, SkillFolder] = {}
-        self._indexing = asyncio.Lock()
 
     async def skills(self, reach: Reach, query: str, limit: int) -> list[Skill]:
         return await self._search.search(
@@ -68,15 +64,7 @@ class Finder:
         )
 
     async def folders(self, reach: Reach, query: str, limit: int) -> list[SkillFolder]:
-        if not (folders := reach.folders):
-            return []
-        async with self._indexing:
-            if folders is not self._indexed:
-                self._index.remove(self._indexed.keys() - folders.keys())
-                documents = {name: Document(it.description, name.replace("-", " ")) for name, it in folders.items()}
-                await self._index.update(documents, wait=False)
-                self._indexed = folders
-        return [folders[hit.key] for hit in await self._index.search(query, limit) if hit.key in folders]
+        return await self._search.folders.search(reach.folders, query, limit) if reach.folders else []
 
     def as_skill(self) -> Skill:
         query = {"type": "string", "minLength": 1, "description": "What you need to do, in a few words."}
@@ -89,9 +77,6 @@ class Finder:
             examples=[{"arguments": {"query": "work out a sum"}, "type": "object"}],
             source="bundled",
         )
-
-    async def aclose(self) -> None:
-        await self._index.aclose()
 
     async def _run(self, arguments: JsonObject, ctx: Context) -> JsonObject:
         call, query = active_call(ctx), arguments["query"]

@@ -15,7 +15,7 @@ from skillyard.core.models import Completion, Embedder, Prompt, Tool
 from skillyard.core.skills import Skill
 from skillyard.core.store import StoredStep
 from skillyard.engine import ActiveStep, Plan, ReplyStream, choose_model, decode_plan, step_messages
-from skillyard.search import Index, SkillSearch
+from skillyard.search import SkillSearch
 
 CACHED_TASKS = 256
 _STEPS_AT_ONCE = 50
@@ -24,7 +24,7 @@ _STEPS_AT_ONCE = 50
 class Agent:
     def __init__(self, settings: AgentSettings, search: SkillSearch, embedder: Embedder | None) -> None:
         self._settings = settings
-        self._resources = Resources(Finder(search, Index(embedder)), Memory(embedder), embedder)
+        self._resources = Resources(Finder(search), Memory(embedder), embedder)
         self._followers: Cache[_Follower] = Cache(CACHED_TASKS)
 
     async def take_turn(self, step: ActiveStep) -> Completion:
@@ -46,7 +46,7 @@ class Agent:
         ]
 
     async def aclose(self) -> None:
-        for part in self._followers, self._resources.finder, self._resources.memory:
+        for part in self._followers, self._resources.memory:
             await part.aclose()
 
     def _follower(self, step: ActiveStep) -> "_Follower":

@@ -71,13 +71,13 @@ async def list_skills(
     format: ToolFormat | None = None,
 ) -> SkillList:
     permitted = partial(Grants().only_skills(caller.allow).allows, "skills")
+    folders = list(snapshot.folders.values()) if permitted("load_skill") else []
     if query.strip():
-        skills = await search.search(
-            snapshot.skills, query, limit or SEARCH_LIMIT, None if caller.allow is None else permitted
-        )
+        limit = limit or SEARCH_LIMIT
+        skills = await search.search(snapshot.skills, query, limit, None if caller.allow is None else permitted)
+        folders = await search.folders.search(snapshot.folders, query, limit) if folders else []
     else:
         skills = list(islice((skill for name, skill in snapshot.skills.items() if permitted(name)), limit))
-    folders = list(snapshot.folders.values()) if permitted("load_skill") else []
     # A problem may name a skill, so only a caller who may use them all is shown any.
     problems = list(snapshot.problems) if caller.allow is None else []
     return SkillList(definitions(snapshot, skills, format), folders, problems)

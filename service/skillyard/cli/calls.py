@@ -94,7 +94,7 @@ def list_calls(
 @calls.command()
 @click.argument("task_id")
 @click.argument("call_id")
-@click.argument("status", type=click.Choice(["succeeded", "failed"]))
+@click.argument("status", type=click.Choice(["succeeded", "failed", "undone"]))
 @click.option("--result", metavar="JSON", default="null", help="What a call that succeeded would have returned.")
 @click.option("--reason", help="Why, for the log.")
 @click.option("--step", metavar="ID", help="The call's step, if calls of several steps have that id.")

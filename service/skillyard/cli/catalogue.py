@@ -53,7 +53,7 @@ def skills(
         if as_json or tools:
             print_json(listed, out)
             return 0
-        folders = [] if query else [(f"{folder.name}/", folder.description) for folder in listed.folders]
+        folders = [(f"{folder.name}/", folder.description) for folder in listed.folders]
         _print_rows([(skill["name"], skill["description"]) for skill in listed.skills] + folders, out)
         _print_problems(listed.problems, sys.stderr)
         return 0

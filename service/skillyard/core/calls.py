@@ -9,6 +9,8 @@ from skillyard.core.images import StoredImage
 from skillyard.core.values import Json
 
 CallStatus: TypeAlias = Literal["succeeded", "failed", "skipped", "waiting", "cancelled", "unknown", "undone"]
+# The code by which a search finds the calls that have an `undo_error`.
+UNDO_FAILED = "undo_failed"
 
 
 class Call(Struct):

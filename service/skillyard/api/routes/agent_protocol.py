@@ -16,7 +16,7 @@ from skillyard.core.errors import InvalidRequest, NotFound
 from skillyard.core.store import Store
 from skillyard.core.tasks import Artifact, Step
 from skillyard.core.values import encode, is_id
-from skillyard.engine import Request, has_batch, read_as
+from skillyard.engine import Request, find_artifact, has_batch, listed_files, read_as, read_chunks
 
 TASKS = "/ap/v1/agent/tasks"
 TASK = f"{TASKS}/{{task_id:str}}"
@@ -127,7 +127,7 @@ async def list_artifacts(
     runtime: TheRuntime, task: TheTask, current_page: CurrentPage = None, page_size: PageSize = None
 ) -> ArtifactList:
     """List a task's artifacts, oldest first. With no paging parameter, all of them."""
-    artifacts = (await task_view(runtime.engine.services.store, task)).artifacts
+    artifacts = await listed_files(runtime.engine.services, task)
     total = len(artifacts)
     if current_page is None and page_size is None:
         return ArtifactList(artifacts, Pagination(total, min(total, 1), 1, max(total, DEFAULT_PAGE_SIZE)))
@@ -156,9 +156,8 @@ async def upload_artifact(
 async def download_artifact(runtime: TheRuntime, task: TheTask, artifact_id: FromPath[str]) -> Response[bytes]:
     """Download an artifact."""
     services = runtime.engine.services
-    for artifact in (await task_view(services.store, task)).artifacts:
-        if artifact.artifact_id == artifact_id:
-            return await download_reply(artifact, services.blobs.read(task.task_id, artifact_id))
+    if artifact := await find_artifact(services, task, artifact_id):
+        return await download_reply(artifact, read_chunks(services, task.task_id, artifact_id))
     raise NotFound(f"The task has no artifact {artifact_id!r}.")
 
 

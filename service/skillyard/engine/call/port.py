@@ -34,7 +34,7 @@ from skillyard.engine.call.suspects import run_code_of
 from skillyard.engine.call.values import values_of
 from skillyard.engine.log.history import read_history
 from skillyard.engine.step.model import ReplyStream, choose_model, complete
-from skillyard.engine.task.files import current_files, file_chunks, find_file, one_chunk, read_bytes
+from skillyard.engine.task.files import current_files, file_chunks, find_file, one_chunk, read_bytes, read_chunks
 from skillyard.engine.wait.questions import Question, ask
 from skillyard.engine.wait.waiting import await_callback, open_callback, sleep
 from skillyard.schema import Validator, normalise
@@ -195,7 +195,7 @@ class CallPort:
                 return _knowledge_bases(call)
             case messages.GetTask():
                 call.grants.require("history")
-                given, progress = deepcopy(task.additional_input), task.progress
+                given, progress = normalise(task.additional_input), task.progress
                 return TaskInfo(
                     task.task_id, task.input, given, task.created_at, task.status, progress.steps, progress.usage
                 )
@@ -250,7 +250,7 @@ class CallPort:
                 return await _write_file(call, path, file_chunks(Path(local_path)))
             case messages.CopyOut(artifact_id, local_path):
                 with Path(local_path).open("wb") as file:
-                    async for chunk in services.blobs.read(self.task_id, artifact_id):
+                    async for chunk in read_chunks(services, self.task_id, artifact_id):
                         await asyncio.to_thread(file.write, chunk)
                 return None
             case messages.StoreImage(data, media_type, path):

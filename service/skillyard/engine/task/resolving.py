@@ -25,10 +25,10 @@ STEPS_PER_READ = 20
 
 
 class Resolution(Struct, forbid_unknown_fields=True):
-    """What became of a call that is `unknown`."""
+    """What became of a call that is `unknown`. `undone` is for one whose undo failed, and was then done by hand."""
 
     call_id: Annotated[str, Meta(max_length=4096, pattern="^[^\\x00]*$")]
-    status: Literal["succeeded", "failed"]
+    status: Literal["succeeded", "failed", "undone"]
     step_id: Annotated[Name, Meta(description="Needed if calls of several steps have that id.")] | None = None
     result: Annotated[Json, Meta(description="What a call that succeeded would have returned.")] = None
     reason: Annotated[str, Meta(max_length=10_000)] | None = None
@@ -50,7 +50,11 @@ async def find_call(services: Services, task_id: str, resolution: Resolution) ->
 
 async def find_unknown(services: Services, task_id: str, resolution: Resolution) -> CallPlace:
     place = await find_call(services, task_id, resolution)
-    if place.status != "unknown":
+    if resolution.status == "undone":
+        if "undo_error" not in msgspec.json.decode(place.entry):
+            refusal = InvalidRequest if place.status == "unknown" else Conflict
+            raise refusal(f"Only a call whose undo failed can be resolved as undone, and this one is {place.status}.")
+    elif place.status != "unknown":
         raise Conflict(f"Only an unknown call can be resolved, and this one is {place.status}.")
     return place
 
@@ -87,10 +91,13 @@ async def resolve(writer: TaskWriter, caller: Caller, resolution: Resolution) ->
 
 
 def _settled(writer: TaskWriter, caller: Caller, earlier: CallResult, resolution: Resolution) -> CallResult:
+    if resolution.status != "succeeded" and resolution.result is not None:
+        raise InvalidRequest("Only a call that succeeded takes a result.")
+    reason = f" The reason given: {resolution.reason}" if resolution.reason else ""
+    if resolution.status == "undone":
+        error = Error("undone", f"{caller.name or 'A person'} undid the call. It has no effect now.{reason}")
+        return msgspec.structs.replace(earlier, status="undone", error=error, undo_error=UNSET)
     if resolution.status == "failed":
-        if resolution.result is not None:
-            raise InvalidRequest("A call that failed has no result.")
-        reason = f" The reason given: {resolution.reason}" if resolution.reason else ""
         error = Error("not_done", f"{caller.name or 'A person'} found that the call had no effect.{reason}")
         return msgspec.structs.replace(earlier, status="failed", error=error)
     registered = writer.services.catalog.snapshot.find_for_code(earlier.name)

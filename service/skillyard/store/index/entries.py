@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Raw, Struct
 
+from skillyard.core.calls import UNDO_FAILED
 from skillyard.core.values import Json, JsonObject, digest, encode, shorten
 from skillyard.store.index.terms import SEARCHED_CHARACTERS, field_term, json_words, position_of, words
 
@@ -71,6 +72,8 @@ class IndexedCall(Struct):
         terms += [*task_terms, f"task:{event.task_id}", field_term("skill", entry["name"]), f"status:{entry['status']}"]
         if entry.get("error"):
             terms.append(field_term("code", str(entry["error"]["code"])))
+        if entry.get("undo_error"):
+            terms.append(field_term("code", UNDO_FAILED))
         self.last_event, self.terms, self.entry = event.id, terms + error_words, entry
 
 
