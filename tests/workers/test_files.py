@@ -1,11 +1,15 @@
 """Skill files that have an environment of their own."""
 
+import asyncio
 import os
 import socket
+import zipfile
+from pathlib import Path
 
+import pydantic.v1
 import pytest
 
-from tests.support.service import call, outcomes, serving, skillyard, until
+from tests.support.service import Process, call, outcomes, serving, skillyard, until
 from tests.support.wheels import offer_wheels
 
 ISOLATED = "[tool.skillyard]\nisolated = true"
@@ -35,6 +39,35 @@ async def test_each_file_has_its_own_packages_and_the_service_imports_none(serve
     await listed(service, "old", "new")
     assert outcomes(await service.calls(call("old"), call("new"))) == ["0.1", "0.2"]
     assert len(folder.effects()) == 2 and str(os.getpid()) not in folder.effects()
+
+
+async def test_it_may_use_pydantic_1(serve, folder, tmp_path, monkeypatch):
+    wheels = offer_wheels(tmp_path / "wheels", monkeypatch, pydantic=["1.10"])
+    with zipfile.ZipFile(wheels / "pydantic-1.10-py3-none-any.whl", "a") as wheel:
+        # pydantic 2 carries the whole of it.
+        for path in Path(pydantic.v1.__file__).parent.glob("*.py"):
+            wheel.writestr(f"pydantic/{path.name}", path.read_text().replace("pydantic.v1", "pydantic"))
+    source = """
+        import pydantic
+
+        class Line(pydantic.BaseModel):
+            sku: str = pydantic.Field(alias="SKU")
+            url: pydantic.HttpUrl | None = None
+
+        class Order(pydantic.BaseModel):
+            lines: list[Line]
+
+        @skill
+        def twice(order: Order) -> list:
+            return [pydantic.VERSION[:2], Order(lines=order.lines * 2)]
+    """
+    folder.write(source, metadata=needing("pydantic<2"))
+    service = await serve(skills=[folder.path])
+    await listed(service, "twice")
+    step = await service.calls(
+        *(call("twice", order={"lines": [{"SKU": "a"} | more]}) for more in ({}, {"url": "x:y"}))
+    )
+    assert outcomes(step) == [["1.", {"lines": [{"SKU": "a", "url": None}] * 2}], ("failed", "invalid_arguments")]
 
 
 async def test_the_service_starts_while_an_environment_is_being_built(serve, folder, tmp_path, monkeypatch):
@@ -122,6 +155,22 @@ async def test_after_a_restart_its_skills_are_there_at_once(folder, tmp_path):
         await listed(service, "where")
     async with serving(tmp_path / "data", skills=[folder.path]) as service:
         assert outcomes(await service.calls(call("where"))) == [1]
+
+
+async def test_recovery_waits_for_a_file_that_has_changed_since_the_crash(folder, tmp_path):
+    source = "time.sleep({0})\n@skill(idempotent=True)\ndef slow():\n    effect(1)\n    time.sleep({1})\n    return {1}"
+    folder.write(source.format(0, 100), metadata=ISOLATED)
+    async with Process(tmp_path) as service:
+        await listed(service.client, "slow")
+        task = await service.client.create_task()
+        step = asyncio.create_task(service.client.step(task, calls=[call("slow")]))
+        await until(lambda: folder.effects() and service.client.events(task, "call.started"))
+        service.kill()
+        await asyncio.gather(step, return_exceptions=True)
+    folder.write(source.format(1.5, 0), metadata=ISOLATED)
+    async with Process(tmp_path) as service:
+        await until(lambda: service.client.events(task, "step.finished"))
+        assert outcomes((await service.client.steps(task))[-1]) == [0]
 
 
 def test_a_command_waits_for_it(folder, tmp_path):

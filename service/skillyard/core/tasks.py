@@ -81,6 +81,8 @@ class Progress(Struct, omit_defaults=True):
     steering: list[str] = []
     interactions: list[Interaction] = []
     waits: list[Wait] = []
+    # Declared since the task was made, in place of those in its input.
+    client_skills: list[JsonObject] | None = None
     # The rest is changed by engine/task/state.py alone.
     step_unfinished: bool = False
     recoveries: int = 0

@@ -21,8 +21,20 @@ from skillyard.engine.step.plan import BatchInput, Plan, Request, TaskInput, rea
 from skillyard.engine.step.run import Agent
 from skillyard.engine.step.start import catch_up
 from skillyard.engine.task import recovery
-from skillyard.engine.task.client_skills import check_client_skills, client_skills
-from skillyard.engine.task.commands import AddFile, Cancel, Command, Decide, Post, Resolve, SkipPauses, StartRun, Steer
+from skillyard.engine.task.client_skills import ClientSkill, check_client_skills, client_skills
+from skillyard.engine.task.commands import (
+    AddFile,
+    Cancel,
+    Command,
+    Decide,
+    Declare,
+    Post,
+    Resolve,
+    SkipPauses,
+    StartRun,
+    Steer,
+    Tell,
+)
 from skillyard.engine.task.files import new_artifact, store_bytes
 from skillyard.engine.task.forking import fork_of
 from skillyard.engine.task.jobs import Jobs, Submission
@@ -46,11 +58,17 @@ class Engine:
         self._recovery: Recovery = Recovery(services, self._writers, self._jobs, agent)
         self._submissions = Submissions(services, self._writers, self._jobs, self._recovery, agent)
 
-    def start(self, recover: bool) -> None:
+    def start(self, recover: bool, skills_loaded: Awaitable[None] | None = None) -> None:
         """Begin to hear other processes. With `recover`, also finish what stopped ones left, and end due waits."""
+
+        async def sweep() -> None:
+            if skills_loaded:
+                await skills_loaded
+            await self._recovery.sweep()
+
         self.services.loops.start("Taking changes from other processes", lambda: self._mailbox.collect(self._command))
         if recover:
-            self.services.loops.start("Looking for unfinished tasks", self._recovery.sweep, recovery.SWEEP_SECONDS)
+            self.services.loops.start("Looking for unfinished tasks", sweep, recovery.SWEEP_SECONDS)
 
     async def aclose(self) -> None:
         """Let running steps end, for a bounded time. The rest are left for the next process to finish."""
@@ -160,6 +178,13 @@ class Engine:
 
     async def steer(self, caller: Caller, task_id: str, text: str, key: RequestKey | None = None) -> Task:
         return await self._command(caller, task_id, Steer(text, key=key))
+
+    async def tell(self, caller: Caller, task_id: str, text: str, revives: bool, key: RequestKey | None = None) -> Task:
+        return await self._command(caller, task_id, Tell(text, revives, key=key))
+
+    async def declare(self, caller: Caller, task_id: str, skills: Json) -> None:
+        """Replace the task's client skills."""
+        await self._command(caller, task_id, Declare(read_as(skills, list[ClientSkill], "client_skills")))
 
     async def cancel(self, caller: Caller, task_id: str) -> Task:
         """Returns once the task is cancelled, or an undo waits. A finished task stays as it is."""

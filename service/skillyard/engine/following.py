@@ -22,6 +22,7 @@ from skillyard.engine.engine import Engine
 from skillyard.engine.log.history import decode_step
 from skillyard.engine.log.reading import PAGE_EVENTS, POLL_SECONDS, decode_event, read_log
 from skillyard.engine.step.plan import Request, decode_plan, has_batch
+from skillyard.engine.task.client_skills import declared_skills
 from skillyard.engine.wait.questions import Decision
 from skillyard.engine.wait.text import read_answer
 
@@ -32,7 +33,7 @@ LEAST_PAUSE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Input:
-    """`additional_input` is a new task's. A task that exists takes only the batch in it, if there is one.
+    """`additional_input` is a new task's. A task that exists takes only its batch and its `client_skills`.
 
     Text alone is read as the answer to an open question, unless `otherwise` answers each that `answers` leaves out.
     """
@@ -42,6 +43,8 @@ class Input:
     files: Sequence[tuple[str, AsyncIterable[bytes]]] = ()
     answers: Mapping[str, Decision] = field(default_factory=dict)
     otherwise: Decision | None = None
+    # Whether text opens the task again even after a cancel, as in a chat, where that only stops one reply.
+    revives: bool = False
 
 
 class Following:
@@ -178,6 +181,8 @@ async def _add_once(engine: Engine, caller: Caller, task: Task, given: Input, ke
         if receipt.digest != key.digest:
             raise InvalidRequest(f"The id {key.key!r} was already used for other input. Nothing ran.", REUSED)
     if receipt.taken is None:
+        if (skills := given.additional_input.get("client_skills")) not in (None, declared_skills(task) or []):
+            await engine.declare(caller, task.task_id, skills)
         await _upload(engine, caller, task, given, receipt.after)
         receipt.taken = await _give(engine, caller, task, given, key)
         if place:
@@ -217,13 +222,7 @@ async def _give(engine: Engine, caller: Caller, task: Task, given: Input, key: R
         return (await engine.answer_at_once(caller, task_id, asked.interaction_id, decision, key_of("text"))).last_event
     if text:
         # Before the answers, so that the turn which they release hears it.
-        try:
-            taken = (await engine.steer(caller, task_id, text, key_of("text"))).last_event
-        except Conflict:
-            if task.status == "cancelled":
-                raise Conflict("The task was cancelled, so it takes no more input.") from None
-            taken = (await engine.step(caller, task_id, Request(text), key_of("text")).stored_place()).first_event
-        await engine.run(caller, task_id, key_of("run"))
+        taken = (await engine.tell(caller, task_id, text, given.revives, key_of("text"))).last_event
     for asked_id, decision in answers.items():
         taken = (await engine.answer_at_once(caller, task_id, asked_id, decision, key_of(digest(asked_id)))).last_event
     return taken

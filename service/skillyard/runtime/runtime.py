@@ -189,7 +189,7 @@ class Runtime:
         self.outbox = Outbox(settings.webhooks, entries, self.vault, self.egress)
         self.retention = Retention(settings.retention_days, database, services.blobs, settings.idle_retention_days)
         database.listen(services.wakeups.ring)
-        self.engine.start(recover=self._purpose == "serve")
+        self.engine.start(self._purpose == "serve", asyncio.create_task(self.directories.settled()))
         if settings.reload:
             stop = asyncio.Event()
             self._stack.push_async_callback(asyncio.wait, [asyncio.create_task(self.directories.watch(stop))])

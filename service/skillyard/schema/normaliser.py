@@ -210,6 +210,8 @@ def _set_fields(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _model(value: Any) -> Any:
+    if not hasattr(value, "model_dump"):  # It is of pydantic 1.
+        return msgspec.json.decode(value.json(by_alias=True))
     try:
         return value.model_dump(mode="json", by_alias=True)
     except ValueError:  # Bytes that are not UTF-8, say, which only we can write.

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -18,12 +18,19 @@ def is_field(value: object) -> bool:
     return fields is not None and isinstance(value, fields.FieldInfo)
 
 
+def is_first_version_model(kind: object) -> bool:
+    """A model of pydantic 1, which an isolated file may use."""
+    return isinstance(kind, type) and all(hasattr(kind, name) for name in ("__config__", "__fields__", "parse_obj"))
+
+
 def needs_pydantic(thing: Any) -> bool:
     """For a class or a marker in `Annotated`: whether only pydantic can apply it."""
     if is_field(thing):
         return any(map(needs_pydantic, thing.metadata))
     if "pydantic" not in sys.modules:
         return False
+    if is_first_version_model(thing):
+        return True
     hooks = ("__get_pydantic_core_schema__", "__pydantic_validator__")
     settings = ("max_digits", "decimal_places", "strip_whitespace", "to_lower", "to_upper")
     from_pydantic = type(thing).__module__.startswith("pydantic") and not isinstance(thing, type)
@@ -43,9 +50,13 @@ def result_shape(kind: type) -> Shape:
 
 def argument_shape(annotation: Any, define: Define) -> Shape:
     pydantic = sys.modules["pydantic"]
-    adapter = pydantic.TypeAdapter(annotation)
-    schema = adapter.json_schema()
-    definitions = schema.pop("$defs", {})
+    if is_first_version_model(annotation):
+        schema = dict(annotation.schema(ref_template="#/$defs/{model}"))
+        adapter, validate, definitions = annotation, annotation.parse_raw, schema.pop("definitions", {})
+    else:
+        adapter = pydantic.TypeAdapter(annotation)
+        schema = adapter.json_schema()
+        validate, definitions = adapter.validate_json, schema.pop("$defs", {})
 
     def adopt(part: JsonObject) -> JsonObject:
         part = {
@@ -60,9 +71,9 @@ def argument_shape(annotation: Any, define: Define) -> Shape:
 
     def convert(value: Json) -> Any:
         try:
-            return adapter.validate_json(msgspec.json.encode(value))
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise Unconvertible(f"a valid value ({first['msg']})", first["input"], first["loc"]) from None
+            return validate(msgspec.json.encode(value))
+        except ValueError as error:  # The `ValidationError` of either version.
+            first = cast(Any, error).errors()[0]
+            raise Unconvertible(f"a valid value ({first['msg']})", first.get("input", value), first["loc"]) from None
 
     return Shape(adopt(schema), convert)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -5,8 +6,8 @@ import pytest
 from skillyard import Approval, skill
 from skillyard.core.errors import ModelError
 from skillyard.testing import ScriptedModel
-from tests.support.agents import call, text_of
-from tests.support.service import serving
+from tests.support.agents import call, offered, text_of
+from tests.support.service import serving, until
 
 RUN = "client.runAgent(given ?? {})"
 ADD = "client.addMessage({id: crypto.randomUUID(), ...given})"
@@ -126,3 +127,25 @@ async def test_a_run_with_nothing_new_rejoins_and_repeats_nothing(agent, shop, s
     await agent.do(service, "(client.abortRun(), client.running)")
     shop.gate.set()
     assert outline(await agent.do(service, RUN)) == [["Go."], ["Wait.", ("slow", {})], ["done"], ["Done."]]
+
+
+async def test_tools_are_run_by_the_client_and_may_change_between_runs(agent, serve):
+    model = ScriptedModel(call("locate"), "In Oslo.", call("greet"), "Greeted.")
+    service = await serve(model=model)
+    for name, reply in ("locate", "In Oslo."), ("greet", "Greeted."):
+        asked = await say(agent, service, f"{name} me.", tools=[tool(name)])
+        assert {"locate", "greet"} & {*offered(model.prompts[-1])} == {name}
+        (call_id,) = asked.events[-1]["outcome"]["pendingToolCallIds"]
+        await agent.do(service, ADD, {"role": "tool", "toolCallId": call_id, "content": "Oslo"})
+        done = await agent.do(service, RUN)
+        assert outline(done)[-3:] == [[(name, {})], ["Oslo"], [reply]]
+        assert model.prompts[-1].messages[-1].text == "Oslo"
+
+
+async def test_a_thread_goes_on_after_a_stop(agent, shop, serve):
+    service = await serve(*shop.skills, model=ScriptedModel(call("slow"), "Hello."))
+    running = asyncio.create_task(say(agent, service, "Go."))
+    await until(lambda: shop.began)
+    assert (await service.post("/ag-ui/chat/stop")).status_code == 204
+    assert (await running).events[-1]["outcome"] == {"type": "cancelled"}
+    assert outline(await say(agent, service, "Hi."))[-2:] == [["Hi."], ["Hello."]]

@@ -6,7 +6,7 @@ import pytest
 from skillyard.core.errors import ModelError
 from skillyard.testing import ScriptedModel
 from tests.support.agents import call, text_of
-from tests.support.service import serving
+from tests.support.service import serving, until
 
 SEND = "client.sendMessage(given)"
 APPROVE = "client.addToolApprovalResponse(given)"
@@ -172,3 +172,22 @@ async def test_bad_input_is_refused_with_its_cause(serve, messages, cause):
     refused = await service.post("/ai-sdk/chat", json={"id": "chat", "messages": messages})
     assert (refused.status_code, cause in refused.json()["message"]) == (422, True)
     assert (await service.ok("GET", "/v1/tasks"))["tasks"] == []
+
+
+async def test_follow_ups_are_heard_whatever_they_say_and_after_a_stop(chat, shop, serve):
+    model = ScriptedModel("One.", "Two.", call("slow"), call("pay", amount=1), "Five.")
+    service = await serve(*shop.skills, model=model)
+    await chat.do(service, SEND, {"text": "Hello."})
+    await chat.do(service, SEND, {"text": "Hello."})
+    await chat.do(service, f"void {SEND}", {"text": "y"}, settle=False)
+    await until(lambda: shop.began)
+    assert (await service.post("/ai-sdk/chat/chat/stop")).status_code == 204
+    await chat.do(service, "null")
+    await chat.do(service, SEND, {"text": "Pay."})
+    done = await chat.do(service, SEND, {"text": "approve"})
+    slow, pay = ("tool-slow", "output-error"), ("tool-pay", "approval-requested")
+    assert outline(done)[1:9:2] == [["One."], ["Two."], [slow], [pay]]
+    assert (outline(done)[-1][-1], shop.paid) == ("Five.", [])
+    heard = [message.text for message in model.prompts[-1].messages if message.role == "user"]
+    assert heard == ["Hello.", "Hello.", "y", "Pay.", "approve"]
+    assert len((await service.ok("GET", "/v1/tasks"))["tasks"]) == 1

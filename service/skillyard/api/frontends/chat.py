@@ -191,6 +191,7 @@ class Chat:
             [(path, one_chunk(content)) for path, content in message.files],
             await self._answers(task, turn) if task else {},
             otherwise=WROTE_INSTEAD,
+            revives=True,
         )
         return await submit(self._engine, self._caller, given, self._name, self._key([message.id, message.text]))
 

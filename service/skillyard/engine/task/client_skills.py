@@ -2,6 +2,7 @@
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillyard.catalog.snapshot import Registered, Snapshot
 from skillyard.context import Context, port_of
@@ -9,7 +10,7 @@ from skillyard.context.port import AskClient
 from skillyard.core.errors import DefinitionError, InvalidRequest
 from skillyard.core.skills import Skill
 from skillyard.core.tasks import Task
-from skillyard.core.values import JsonObject
+from skillyard.core.values import Json, JsonObject
 
 CLIENT = "client"
 
@@ -22,9 +23,23 @@ class ClientSkill(Struct):
     description: str = ""
 
 
+def declared_skills(task: Task) -> Json:
+    later = task.progress.client_skills
+    return task.additional_input.get("client_skills") if later is None else later
+
+
+def redeclare(task: Task, skills: list[JsonObject], catalog: Snapshot) -> None:
+    """A skill whose call is open stays as it was, so that the call can take its result."""
+    awaited = {asked.name for asked in task.progress.interactions if asked.kind == "client"}
+    kept = [skill for skill in declared_skills(task) if skill["name"] in awaited] if awaited else []
+    skills = [skill for skill in skills if skill["name"] not in awaited] + kept
+    check_client_skills(replace(task, progress=replace(task.progress, client_skills=skills)), catalog)
+    task.progress.client_skills = skills
+
+
 def client_skills(task: Task) -> dict[str, Registered]:
     """By name. A value of any other shape means nothing, and is only kept."""
-    given = task.additional_input.get("client_skills")
+    given = declared_skills(task)
     if given is None or task.progress.format == 1:
         return {}
     try:

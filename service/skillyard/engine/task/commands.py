@@ -3,7 +3,7 @@
 import hmac
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from skillyard.core.errors import Conflict, NotFound
 from skillyard.core.permissions import Caller
@@ -13,6 +13,7 @@ from skillyard.core.values import Json, digest, is_id
 from skillyard.core.waits import WaitEnded
 from skillyard.engine.step.start import steer
 from skillyard.engine.task import state
+from skillyard.engine.task.client_skills import ClientSkill, redeclare
 from skillyard.engine.task.files import add_artifact
 from skillyard.engine.task.resolving import Resolution, resolve
 from skillyard.engine.task.writer import TaskWriter
@@ -37,6 +38,27 @@ class Steer(_Command):
         if writer.task.status in FINISHED:
             raise Conflict(f"The task is {writer.task.status}, so no turn is coming. Send the text as a step.")
         steer(writer, caller, self.text)
+
+
+class Tell(_Command):
+    """Have the model hear text, whatever it says, and run. With `revives`, even a cancelled task does."""
+
+    text: str
+    revives: bool
+
+    async def apply(self, writer: TaskWriter, caller: Caller) -> None:
+        if writer.task.status == "cancelled" and not self.revives:
+            raise Conflict("The task was cancelled, so it takes no more input.")
+        state.reopen(writer.task)
+        steer(writer, caller, self.text)
+        await StartRun().apply(writer, caller)
+
+
+class Declare(_Command):
+    skills: list[ClientSkill]
+
+    async def apply(self, writer: TaskWriter, caller: Caller) -> None:
+        redeclare(writer.task, to_builtins(self.skills), writer.services.catalog.snapshot)
 
 
 class Cancel(_Command):
@@ -106,4 +128,4 @@ class AddFile(_Command):
         writer.repeat_finish()
 
 
-Command: TypeAlias = StartRun | Steer | Cancel | Decide | Post | SkipPauses | Resolve | AddFile
+Command: TypeAlias = StartRun | Steer | Tell | Declare | Cancel | Decide | Post | SkipPauses | Resolve | AddFile

@@ -18,6 +18,13 @@ def start_run(task: Task, through_queue: bool) -> None:
         task.status, progress.queued = "running", through_queue
 
 
+def reopen(task: Task) -> None:
+    """New words open a finished task again, with its budgets whole."""
+    if task.status in FINISHED:
+        progress = task.progress
+        task.status, progress.cancelling, progress.turns, progress.tokens = "idle", False, 0, 0
+
+
 def begin_step(task: Task) -> None:
     progress = task.progress
     task.status = "running"
