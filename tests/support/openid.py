@@ -80,3 +80,7 @@ def openid_provider():
             yield OpenIdProvider(process.stdout.readline().strip())
         finally:
             process.kill()
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}

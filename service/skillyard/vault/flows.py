@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from skillyard.core.errors import InvalidRequest
 from skillyard.vault.box import Box, place
@@ -22,7 +22,7 @@ _PURGED_AT_ONCE = 50
 
 
 class _Flow(Struct, frozen=True):
-    tenant: str
+    account: str = field(name="tenant")
     provider: str
     scopes: tuple[str, ...]
     redirect_uri: str
@@ -34,17 +34,17 @@ class Flows:
         self._box = box
         self._tokens = tokens
 
-    async def begin(self, tenant: str, provider: OAuthProvider, scopes: tuple[str, ...], service_url: str) -> str:
+    async def begin(self, account: str, provider: OAuthProvider, scopes: tuple[str, ...], service_url: str) -> str:
         await self._purge()
         # Each provider has a callback of its own, so that one's code is never sent to another.
         redirect_uri = service_url.rstrip("/") + CALLBACK_PATH.format(provider=provider.name)
-        flow = _Flow(tenant, provider.name, scopes, redirect_uri, secrets.token_urlsafe(48))
+        flow = _Flow(account, provider.name, scopes, redirect_uri, secrets.token_urlsafe(48))
         state = f"{int(time.time()) + FLOW_SECONDS}.{secrets.token_urlsafe(32)}"
         await self._box.put(_place(state), flow)
         return await self._tokens.link(provider, redirect_uri, scopes, state, flow.verifier)
 
     async def finish(self, provider: OAuthProvider | None, query: Mapping[str, str]) -> tuple[str, Stored]:
-        """The tenant that began the flow, and its new credential."""
+        """The account that began the flow, and its new credential."""
         state = query.get("state", "")
         held = await self._box.read(_place(state), _Flow) if _STATE.fullmatch(state) else None
         if not (
@@ -60,7 +60,7 @@ class Flows:
         if query.get("error") or not query.get("code"):
             raise Refused(provider, query.get("error") or "no_code")
         stored = await self._tokens.for_code(provider, flow.scopes, query["code"], flow.redirect_uri, flow.verifier)
-        return flow.tenant, stored
+        return flow.account, stored
 
     async def _purge(self) -> None:
         for where in await self._box.places("flows/", _PURGED_AT_ONCE):

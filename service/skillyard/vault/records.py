@@ -73,8 +73,8 @@ class Stored(Struct, frozen=True, omit_defaults=True):
         return CredentialInfo(self.provider, self.kind, self.scopes, status, self.created_at, expires_at)
 
 
-def credential_place(tenant: str, *provider_and_kind: str) -> str:
-    return place("credentials", tenant, *provider_and_kind)
+def credential_place(account: str, *provider_and_kind: str) -> str:
+    return place("credentials", account, *provider_and_kind)
 
 
 def check_provider(name: str) -> None:

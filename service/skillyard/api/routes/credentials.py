@@ -1,4 +1,4 @@
-"""A tenant's credentials. No route gives a secret back."""
+"""A tenant's credentials, or a user's own. No route gives a secret back."""
 
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from skillyard.api.guards import Connection, caller_of
 from skillyard.api.requests import ApiRequest, TheCaller, TheRuntime
 from skillyard.core.errors import Forbidden
+from skillyard.core.permissions import tenant_and_user
 from skillyard.vault.flows import CALLBACK_PATH
 from skillyard.vault.records import CredentialInfo, Kind
 from skillyard.vault.stored import Connecting
@@ -33,14 +34,14 @@ class ConnectRequest(Struct, forbid_unknown_fields=True):
 async def may_change(connection: Connection, _: BaseRouteHandler) -> None:
     """A narrowed key is for something less trusted, and other keys' calls would act under what it stored."""
     caller = caller_of(connection)
-    if not caller.admin and (caller.allow is not None or not caller.may_approve):
+    if not (caller.admin or caller.user) and (caller.allow is not None or not caller.may_approve):
         raise Forbidden("A key that was made with --allow or --no-approve cannot change credentials.")
 
 
 @get("/v1/credentials", operation_id="listCredentials")
 async def list_credentials(runtime: TheRuntime, caller: TheCaller) -> CredentialList:
     """List the credentials, without their secrets."""
-    return CredentialList(await runtime.vault.credentials(caller.tenant))
+    return CredentialList(await runtime.vault.credentials(caller.account))
 
 
 @put(CREDENTIAL, operation_id="putCredential", guards=[may_change])
@@ -48,7 +49,7 @@ async def put_credential(
     runtime: TheRuntime, caller: TheCaller, provider: FromPath[str], data: JSONBody[NewSecret]
 ) -> CredentialInfo:
     """Store or replace a provider's API key."""
-    return await runtime.vault.set_key(caller.tenant, provider, data.secret, data.scopes)
+    return await runtime.vault.set_key(caller.account, provider, data.secret, data.scopes)
 
 
 @delete(CREDENTIAL, operation_id="deleteCredential", guards=[may_change])
@@ -59,7 +60,7 @@ async def delete_credential(
     kind: Annotated[Kind | None, QueryParameter(description="Both kinds by default.")] = None,
 ) -> None:
     """Delete a provider's credentials. They are not revoked at the provider."""
-    await runtime.vault.delete(caller.tenant, provider, kind)
+    await runtime.vault.delete(caller.account, provider, kind)
 
 
 @post(f"{CREDENTIAL}/connect", operation_id="connectCredential", status_code=200, guards=[may_change])
@@ -67,9 +68,7 @@ async def connect_credential(
     request: ApiRequest, caller: TheCaller, provider: FromPath[str], data: JSONBody[ConnectRequest]
 ) -> Connecting:
     """Begin an OAuth2 connection, or with client credentials make it at once."""
-    scope = request.scope
-    own_url = f"{scope['scheme']}://{request.header_values.get('host', 'localhost')}{scope.get('root_path', '')}"
-    return await request.runtime.vault.connect(caller.tenant, provider, data.scopes, own_url, admin=caller.admin)
+    return await request.runtime.vault.connect(caller.account, provider, data.scopes, request.service_url, caller.admin)
 
 
 @get(
@@ -87,8 +86,10 @@ async def finish_connecting(
     error: FromQuery[str] = "",
 ) -> Response[str]:
     """Where a provider sends the browser back to. The single-use `state` stands in for a key."""
-    tenant, credential = await runtime.vault.finish_connecting(provider, {"state": proof, "code": code, "error": error})
-    text = f"{credential.provider} is connected for the tenant {tenant}. You can close this page.\n"
+    account, made = await runtime.vault.finish_connecting(provider, {"state": proof, "code": code, "error": error})
+    tenant, user = tenant_and_user(account)
+    whom = f"a user of the tenant {tenant}" if user else f"the tenant {tenant}"
+    text = f"{made.provider} is connected for {whom}. You can close this page.\n"
     return Response(text, headers={"cache-control": "no-store", "x-content-type-options": "nosniff"})
 
 

@@ -78,8 +78,8 @@ async def get_task(runtime: TheRuntime, task: TheTask) -> Task:
 @delete(TASK, operation_id="deleteTask", conflicts=True)
 async def delete_task(runtime: TheRuntime, caller: TheCaller, task: TheTask) -> None:
     """Delete a task that neither runs nor waits, with its log, calls, files, state and idempotency keys."""
-    if caller.allow is not None and caller.allow not in task.progress.allows:
-        raise Forbidden(f"{caller.noun} is limited to some skills, and may delete only tasks limited to the same.")
+    if not caller.user and caller.allow is not None and caller.allow not in task.progress.allows:
+        raise Forbidden("This key is limited to some skills, so it may delete only tasks that are limited to the same.")
     await runtime.retention.delete(task)
     runtime.engine.services.wakeups.ring(task.task_id)
 
