@@ -299,7 +299,7 @@ def sending(*parts, **more):
     ],
 )
 async def test_a_bad_request_names_its_cause_and_makes_no_task(service, body, code, cause):
-    reply = await service.ok("POST", "/a2a", {"jsonrpc": "2.0", "id": 7, **body})
+    reply = await service.ok("POST", "/a2a", {"jsonrpc": "2.0", "id": 7.0, **body})
     assert (reply["id"], reply["error"]["code"], cause in reply["error"]["message"]) == (7, code, True), reply
     assert (await service.ok("GET", "/v1/tasks"))["tasks"] == []
 

@@ -77,8 +77,8 @@ async def _envelope(request: ApiRequest) -> JsonObject:
     except InvalidRequest as error:
         is_json = "json" in request.header_values.get("content-type", "json")
         raise Refusal(error.message, "PARSE_ERROR" if is_json else "CONTENT_TYPE_NOT_SUPPORTED") from None
-    if not isinstance(body, dict) or not isinstance(body.get("id"), str | int | None):
-        raise Refusal("The body must be one JSON-RPC request, whose id is text or an integer.", "INVALID_REQUEST")
+    if not isinstance(body, dict) or not isinstance(body.get("id"), str | int | float | None):
+        raise Refusal("The body must be one JSON-RPC request, whose id is text or a number.", "INVALID_REQUEST")
     return body
 
 
