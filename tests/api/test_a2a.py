@@ -188,6 +188,14 @@ async def test_a_finished_task_takes_no_message_and_a_context_must_match(agent, 
     assert (await agent.get(task), len(ran)) == (task, 1)
 
 
+async def test_the_tasks_of_a_context_share_their_files(serve):
+    agent = await Agent.at(await serve(bundled=True), streaming=False)
+    first = await agent.send(batch(call("write_file", path="a.txt", content="Hi")))
+    read = batch(call("read_file", path="a.txt"))
+    assert artifacts(await agent.send(read, contextId=first["contextId"])) == {"c1": {"data": "Hi"}}
+    assert details(await agent.send(read))["results"][0]["error"]["code"] == "not_found"
+
+
 async def test_a_subscriber_stays_through_a_question_until_the_task_is_cancelled(agent, ran):
     task = await agent.send(batch(call("pay", amount=1)))
     updates = agent.subscribe(task)
