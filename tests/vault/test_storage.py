@@ -60,9 +60,11 @@ async def test_a_secret_belongs_to_one_tenant_and_provider(vaults, entries):
     vault, store = await vaults(key=OLD), await entries()
     await vault.set_key("a", "acme", SECRET, None)
     await vault.put_secret("a", "acme", "for a webhook")
-    for tenant in "b", "a/acme", "":
-        assert (await refusal(vault, tenant)).code == "missing_credential"
-        assert (await vault.credentials(tenant), await vault.secret(tenant, "acme")) == ([], None)
+    for account in "b", "b/a", "":
+        assert (await refusal(vault, account)).code == "missing_credential"
+    # The second is a user of the tenant, who may use its credential but not see it.
+    for account in "b", "a/acme", "":
+        assert (await vault.credentials(account), await vault.secret(account, "acme")) == ([], None)
     assert [info.provider for info in await vault.credentials("a")] == ["acme"]
 
     sealed = await store.get("", SPACE, "credentials/a/acme/api_key")
