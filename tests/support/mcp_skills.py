@@ -92,6 +92,19 @@ async def hang(ledger: str) -> None:
         note(ledger, "ended")
 
 
+@skill(replayable=True)
+async def nap(ctx: Context, seconds: float) -> str:
+    await ctx.sleep(seconds)
+    return "rested"
+
+
+@skill(replayable=True)
+async def put_question(ctx: Context, schema: dict, seconds: float = 0):
+    if seconds:
+        await ctx.sleep(seconds)
+    return await ctx.ask("Well?", schema=schema)
+
+
 @skill
 def noisy() -> str:
     print('{"jsonrpc": "2.0", "id": 1, "result": {}}', end="", flush=True)
@@ -100,4 +113,4 @@ def noisy() -> str:
     return "quiet"
 
 
-SKILLS = [add, maybe, refuse, echo, big, draw, count, pay, charge, order, pay_both, hang]
+SKILLS = [add, maybe, refuse, echo, big, draw, count, pay, charge, order, pay_both, hang, nap, put_question]

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--reload", is_flag=True, help="Take up changes in the skills directories.")
+@click.option("--conversation", metavar="NAME", help="Share files and remembered facts among the calls.")
 @runtime_options
 @model_options
-def mcp(**flags: Any) -> None:
+def mcp(conversation: str | None, **flags: Any) -> None:
     """Serve the skills to one MCP client. It speaks over standard input and output."""
     from skillyard.api.mcp import NEEDS_EXTRA
 
@@ -34,7 +35,7 @@ def mcp(**flags: Any) -> None:
 
         for problem in runtime.catalog.snapshot.problems:
             click.echo(str(problem), err=True)
-        await serve_stdio(runtime, reader, writer)
+        await serve_stdio(runtime, reader, writer, conversation or None)
         return 0
 
     run_command(flags, "work", serve)

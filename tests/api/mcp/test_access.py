@@ -2,7 +2,7 @@ import pytest
 from mcp import MCPError
 
 from skillyard.core.permissions import Caller
-from tests.support.mcp_client import Person, accept, connect, text
+from tests.support.mcp_client import ByHand, Person, accept, connect, listed, text
 from tests.support.mcp_skills import SKILLS
 from tests.support.stores import make_keys
 
@@ -34,6 +34,7 @@ async def test_a_key_that_may_not_approve_is_never_asked_to(serve, key, revision
     driver = await key("driver", may_approve=False)
     service = await serve(*SKILLS)
     async with connect(service, revision, driver, elicitation_callback=Person()) as client:
+        assert {skill.name for skill in SKILLS} - await listed(client) == {"pay"}
         assert "may not approve" in text(await client.call_tool("pay", {"ledger": str(ledger)}))
     (task,) = (await service.ok("GET", "/v1/tasks", headers=driver))["tasks"]
     assert (task["status"], ledger.read_text()) == ("cancelled", "")
@@ -57,3 +58,16 @@ async def test_no_other_key_can_read_a_tenants_files_or_answer_for_it(serve, key
             assert (await client.session.call_tool("pay", arguments, **answer)).is_error
     assert len((await service.ok("GET", "/v1/tasks?status=waiting", headers=owner))["tasks"]) == 1
     assert ledger.read_text() == ""
+
+
+async def test_no_other_key_can_see_answer_or_cancel_a_task(serve, key, ledger):
+    owner, driver = await key("owner", tenant="a"), await key("driver", tenant="a", may_approve=False)
+    strangers = [await key("stranger", tenant="b"), await key("narrow", tenant="a", allow=("add",))]
+    client = ByHand(service := await serve(*SKILLS), owner)
+    task = await client.poll(await client.call("pay", ledger=str(ledger)), "input_required")
+    for headers in strangers:
+        for method in "tasks/get", "tasks/update", "tasks/cancel":
+            refusal = await ByHand(service, headers).send(method, taskId=task["taskId"], inputResponses={})
+            assert refusal["message"] == "There is no such task."
+    assert "not approve" in (await ByHand(service, driver).answer(task))["message"]
+    assert (await client.poll(task, "input_required"), ledger.read_text()) == (task, "")

@@ -1,11 +1,15 @@
 import asyncio
 import json
+import shutil
 
 import pytest
 from mcp import MCPError, types
 
-from tests.support.mcp_client import OLDER, Person, accept, connect, text
+from tests.support import mcp_skills
+from tests.support.mcp_client import CURRENT, OLDER, Person, accept, connect, text
 from tests.support.mcp_skills import SKILLS
+from tests.support.ports import reserve_port
+from tests.support.service import Process, until
 
 
 async def statuses(service):
@@ -81,8 +85,11 @@ async def test_a_retried_answer_never_runs_the_call_again_nor_releases_another(s
         assert (await send(arguments, request_state=asked.request_state)).input_requests == asked.input_requests
         with pytest.raises(MCPError, match="requestState"):
             await send(arguments | {"cents": 999}, **answer)
-        with pytest.raises(MCPError, match="requestState"):
-            await send(arguments, request_state="made up")
+        state = asked.request_state
+        altered = [state[:at] + ("1" if state[at] == "0" else "0") + state[at + 1 :] for at in range(0, len(state), 2)]
+        for wrong in "made up", "", "é.é", f"{state}x", state[:-1], state.rpartition(".")[0], *altered:
+            with pytest.raises(MCPError, match="requestState"):
+                await send(arguments, **answer | {"request_state": wrong})
         assert ledger.read_text() == ""
         retries = [
             *await asyncio.gather(*(send(arguments, **answer) for _ in range(5))),
@@ -120,3 +127,57 @@ async def test_an_answer_from_the_console_ends_the_wait_of_an_older_client(servi
 
     async with connect(service, OLDER, elicitation_callback=answer_elsewhere) as client:
         assert text(await client.call_tool("pay", {"ledger": str(ledger)})) == "5"
+
+
+async def test_choices_keep_their_titles(service, revision):
+    sizes = [{"const": "s", "title": "Small"}, {"const": "l", "title": "Large"}]
+    form = {"properties": {"size": {"anyOf": sizes}, "spares": {"type": "array", "items": {"oneOf": sizes}}}}
+    numbers = {"oneOf": [{"const": 1, "title": "One"}, {"const": 2}]}
+    person = Person({"size": "Small"}, {"size": "s", "spares": ["l"]}, {"answer": "2"})
+    async with connect(service, revision, elicitation_callback=person) as client:
+        answers = [text(await client.call_tool("put_question", {"schema": schema})) for schema in (form, numbers)]
+    assert answers == ['{"size":"s","spares":["l"]}', "2"]
+    fields, _, number = (question.requested_schema["properties"] for question in person.questions)
+    assert fields == {
+        "size": {"type": "string", "oneOf": sizes},
+        "spares": {"type": "array", "items": {"anyOf": sizes}},
+    }
+    assert number["answer"]["oneOf"] == [{"const": "1", "title": "One"}, {"const": "2", "title": "2"}]
+
+
+async def test_the_operator_may_leave_a_question_to_the_console(serve, revision, ledger):
+    service = await serve(*SKILLS, mcp_server={"ask_in_console": True})
+    call = {"name": "pay", "arguments": {"ledger": str(ledger)}, "meta": {"skillyard/idempotency_key": "k"}}
+    async with connect(service, revision) as client:
+        told, told_again = await client.call_tool(**call), await client.call_tool(**call)
+        task_id = told.meta["skillyard/task_id"]
+        assert told == told_again and told.meta["skillyard/status"] == "waiting"
+        assert text(told).startswith("awaiting_person") and text(told).endswith(f"{service.url}/#/tasks/{task_id}")
+        assert ledger.read_text() == ""
+        await service.answer(task_id, (await service.task(task_id))["interactions"][0], "approve")
+        assert text(await client.call_tool(**call)) == "5"
+    assert (ledger.read_text(), await statuses(service)) == ("paid 5\n", ["completed"])
+
+
+async def test_the_official_client_finishes_an_approval_across_a_restart(tmp_path, ledger):
+    (tmp_path / "skills").mkdir()
+    shutil.copy(mcp_skills.__file__, tmp_path / "skills")
+    port, is_asked, is_back = reserve_port(), asyncio.Event(), asyncio.Event()
+
+    async def approve_later(context, question):
+        is_asked.set()
+        await is_back.wait()
+        return accept()
+
+    async with (
+        Process(tmp_path, "--port", port) as first,
+        connect(first, CURRENT, elicitation_callback=approve_later) as client,
+    ):
+        paying = asyncio.create_task(client.call_tool("pay", {"ledger": str(ledger)}))
+        await until(is_asked.is_set)
+        first.kill()
+        async with Process(tmp_path, "--port", port) as second:
+            assert ledger.read_text() == ""
+            is_back.set()
+            assert text(await paying) == "5"
+            assert (ledger.read_text(), await statuses(second.client)) == ("paid 5\n", ["completed"])

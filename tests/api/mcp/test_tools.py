@@ -6,9 +6,9 @@ from contextlib import suppress
 import pytest
 from mcp import MCPError
 
-from skillyard import skill
+from skillyard import Context, Retry, SkillError, skill
 from skillyard.core.images import Image
-from tests.support.mcp_client import CURRENT, connect, text
+from tests.support.mcp_client import CURRENT, ByHand, connect, listed, text
 from tests.support.mcp_skills import SKILLS
 from tests.support.service import call, outcomes, serving, until
 
@@ -77,6 +77,47 @@ async def test_files_come_back_as_links_that_can_be_read(service, revision):
                 await client.read_resource(wrong)
 
 
+async def test_links_can_be_turned_off(serve, revision):
+    async with connect(await serve(*SKILLS, mcp_server={"resource_links": False}), revision) as client:
+        _, note, picture = (await client.call_tool("draw")).content
+        assert (note.type, picture.type) == ("text", "text")
+        assert (await client.read_resource(note.text.split()[-1])).contents[0].text == "héllo"
+
+
+async def test_a_call_is_followed_through_a_sleep_a_retry_and_a_callback(serve, revision):
+    urls, tries = [], []
+
+    @skill(retry=Retry(delay=0.2))
+    async def flaky() -> int:
+        tries.append(1)
+        if len(tries) == 1:
+            raise SkillError("Not yet.", retryable=True)
+        return len(tries)
+
+    @skill(replayable=True)
+    async def render(ctx: Context) -> list:
+        await ctx.sleep(0.2)
+        attempts = await ctx.call("flaky")
+        urls.append((callback := await ctx.callback()).url)
+        return [attempts, await callback.result()]
+
+    service = await serve(flaky, render, limits={"hold_seconds": 0.05})
+    async with connect(service, revision) as client:
+        calling = asyncio.create_task(client.call_tool("render"))
+        await service.post((await until(lambda: urls))[0], json="frames")
+        assert text(await calling) == '[2,"frames"]'
+
+
+async def test_the_list_may_be_kept_and_follows_a_reload(service, serve, tmp_path):
+    listing = await ByHand(service).send("tools/list")
+    assert (listing["ttlMs"], listing["cacheScope"]) == (10_000, "private")
+    (skills := tmp_path / "skills").mkdir()
+    async with connect(await serve(skills=[skills], reload=True)) as client:
+        assert await listed(client) == set()
+        (skills / "new.py").write_text("from skillyard import skill\nnew = skill(name='new')(lambda: 'fresh')\n")
+        assert await until(lambda: listed(client)) == {"new"}
+
+
 async def test_a_large_result_is_whole_for_a_program_and_short_for_a_model(serve):
     async with connect(await serve(*SKILLS, limits={"inline_result_bytes": 2000})) as client:
         result = await client.call_tool("big", {"size": 5000})
@@ -96,7 +137,9 @@ async def test_progress_is_forwarded_and_always_rises(service, revision):
     assert reports == [(0, None, "start"), (1, 2, "half"), (1.001, 2, "still half"), (2, 2, "all")]
 
 
-async def test_a_cancel_stops_the_call(service, revision, ledger):
+@pytest.mark.parametrize("seconds_in_fast_lane", [0, 60])
+async def test_a_cancel_stops_the_call(service, revision, ledger, monkeypatch, seconds_in_fast_lane):
+    monkeypatch.setattr("skillyard.api.mcp.calling.QUICK_SECONDS", seconds_in_fast_lane)
     async with connect(service, revision) as client:
         calling = asyncio.create_task(client.call_tool("hang", {"ledger": str(ledger)}))
         await until(ledger.read_text)

@@ -12,10 +12,10 @@ from skillyard.api.mcp.peer import Peer
 from skillyard.core.errors import NotFound, TooLarge
 from skillyard.core.images import StoredImage
 from skillyard.core.tasks import Artifact
+from skillyard.core.values import JsonObject
 from skillyard.engine import Services, read_bytes, with_data
 
 PREFIX = "skillyard://artifacts/"
-FIRST_REVISION_WITH_LINKS = "2025-06-18"
 TEMPLATE = types.ResourceTemplate(
     name="artifact",
     uri_template=PREFIX + "{task_id}/{artifact_id}/{file_name}",
@@ -25,25 +25,30 @@ TEMPLATE = types.ResourceTemplate(
 Contents = types.TextResourceContents | types.BlobResourceContents
 
 
-def link(task_id: str, artifact: Artifact, revision: str) -> types.ContentBlock:
+def text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def file_block(task_id: str, artifact: Artifact, as_link: bool) -> JsonObject:
     uri = _uri(task_id, artifact)
-    if revision < FIRST_REVISION_WITH_LINKS:
-        return types.TextContent(text=f"The file {artifact.path} is the resource {uri}")
-    return types.ResourceLink(uri=uri, name=artifact.path, size=artifact.size, mime_type=_media_type(artifact))
+    if not as_link:
+        return text_block(f"The file {artifact.path} is the resource {uri}")
+    link = {"type": "resource_link", "uri": uri, "name": artifact.path, "size": artifact.size}
+    return link | {"mimeType": media_type} if (media_type := _media_type(artifact)) else link
 
 
-async def image_blocks(services: Services, task_id: str, images: Iterable[StoredImage]) -> list[types.ContentBlock]:
+async def image_blocks(services: Services, task_id: str, images: Iterable[StoredImage]) -> list[JsonObject]:
     """An image that is lost, or does not fit in one message beside the others, is named in words."""
-    blocks: list[types.ContentBlock] = []
+    blocks = []
     room = services.limits.body_bytes
     for image in images:
         data = (await with_data(services, task_id, image)).data
         if data is None or len(data) > room:
             reason = "it cannot be read" if data is None else "it does not fit in this message"
-            blocks.append(types.TextContent(text=f"The image {image.path} is not shown, since {reason}."))
+            blocks.append(text_block(f"The image {image.path} is not shown, since {reason}."))
         else:
             room -= len(data)
-            blocks.append(types.ImageContent(data=base64.b64encode(data).decode(), mime_type=image.media_type))
+            blocks.append({"type": "image", "data": base64.b64encode(data).decode(), "mimeType": image.media_type})
     return blocks
 
 

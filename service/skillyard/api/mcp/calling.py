@@ -2,147 +2,185 @@
 
 import asyncio
 import json
+import math
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import anyio
 from mcp import MCPError, types
 from mcp.shared.message import ServerMessageMetadata
 
-from skillyard.api.mcp import artifacts, questions, tools
-from skillyard.api.mcp.peer import Peer, Request, is_modern
+from skillyard.api.mcp import questions, results, tasks
+from skillyard.api.mcp.peer import Client, Peer, Request
 from skillyard.api.mcp.progress import Progress
-from skillyard.api.mcp.relay import offers_forms
+from skillyard.api.mcp.request_state import read_state, write_state
 from skillyard.api.requests import MAX_KEY_LENGTH
-from skillyard.core.errors import Conflict, Error, InvalidRequest, NotFound, SkillyardError
-from skillyard.core.interactions import Interaction
+from skillyard.core.errors import Error, InvalidRequest, NotFound, SkillyardError
 from skillyard.core.store import RequestKey
-from skillyard.core.tasks import Artifact, Step, Task
-from skillyard.core.values import Json, digest
-from skillyard.engine import APPROVAL, Decision, Submission, decode_step, safe_error, whole_result
+from skillyard.core.tasks import Task
+from skillyard.core.values import JsonObject, digest
+from skillyard.engine import APPROVAL, Submission, decode_step, is_at_rest, rejoin, safe_error
 
-KEY_META = "skillyard/idempotency_key"
 MAX_BAD_ANSWERS = 3
-# Only a write by another process has to wait for it.
+# A call that takes longer leaves the fast lane, since only the SDK keeps a silent connection alive.
+QUICK_SECONDS = 3
+# After this long, a client with the tasks extension is given the call's task.
+TASK_SECONDS = 0.5
+# How soon a client that is being asked notices that the question was closed elsewhere.
 POLL_SECONDS = 1
-
-Reply = types.CallToolResult | types.InputRequiredResult
 
 
 class ToolCall:
-    def __init__(self, peer: Peer, request: Request, params: types.CallToolRequestParams) -> None:
-        self._peer, self._request, self._params = peer, request, params
+    def __init__(self, peer: Peer, client: Client, params: types.CallToolRequestParams) -> None:
+        self._peer, self._client, self._params = peer, client, params
         self._engine, self._caller = peer.runtime.engine, peer.caller
-        self._skill, self._modern = peer.skill(params.name), is_modern(request)
-        self._batch = {"calls": [{"name": params.name, "arguments": {"$literal": params.arguments or {}}}]}
-        self._key: Json = (request.meta or {}).get(KEY_META) or peer.key
-        self._progress = Progress(request, self._engine.services.store)
-        self._ticket: Submission | None = None
+        self._skill = peer.skill(params.name)
+        self._calls = [{"name": params.name, "arguments": {"$literal": params.arguments or {}}}]
+        self._quick_until = time.monotonic() + (TASK_SECONDS if client.has_tasks else QUICK_SECONDS)
+        self._submission: Submission | None = None
         self._task_id: str | None = None
+        self._seen = 0
         self._bad_answers = 0
         self._faults: dict[str, str] = {}
 
-    async def reply(self) -> Reply:
+    async def quick_result(self, *interruptions: asyncio.Future[Any]) -> JsonObject | None:
+        """Start the call, and give its result if it soon has one. Otherwise `reply` or `abandon` must follow."""
         try:
-            return await (self._start() if self._params.request_state is None else self._resume())
+            job = self._start().job
+            seconds = self._quick_until - time.monotonic()
+            await asyncio.wait([job, *interruptions], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if job.done() and (step := decode_step(job.result())).is_last:
+                return await results.result_of(self._peer, self._client, [step])
+            return None
         except SkillyardError as error:
-            return tools.failed(self._skill, self._modern, safe_error(error))
+            return results.failed(self._skill, self._client, safe_error(error))
+
+    async def reply(self, request: Request) -> JsonObject:
+        progress = None if (request.meta or {}).get("progress_token") is None else Progress(request)
+        if self._peer.is_task_only(self._skill):
+            tasks.require_extension(self._client)
+        try:
+            if self._params.request_state is not None:
+                task_id = await self._resume(self._params.request_state)
+            elif progress is None and (result := await self.quick_result()):
+                return result
+            else:
+                task_id = self._task_id = (await self._start().stored_place()).task_id
+            return await self._carry_on(task_id, request, progress)
+        except SkillyardError as error:
+            return results.failed(self._skill, self._client, safe_error(error))
         except asyncio.CancelledError:
-            with anyio.CancelScope(shield=True), suppress(SkillyardError):
-                await self._abandon()
+            with anyio.CancelScope(shield=True):
+                await self.abandon()
             raise
 
-    async def _start(self) -> Reply:
-        try:
-            json.dumps(self._params.arguments, allow_nan=False)
-        except ValueError:
-            raise InvalidRequest("The arguments hold NaN or Infinity, which JSON lacks.", "invalid_arguments") from None
-        if self._key and not (isinstance(self._key, str) and len(self._key) <= MAX_KEY_LENGTH):
-            raise InvalidRequest(f"An idempotency key is a string of up to {MAX_KEY_LENGTH} characters.")
-        key = RequestKey("/mcp", self._key, digest(self._batch)) if self._key else None
-        ticket = self._ticket = self._engine.call(self._caller, self._batch, key)
-        if self._peer.relay:
-            self._peer.relay.ticket = ticket
-        if not self._progress.is_wanted and (step := decode_step(await ticket.reply())).is_last:
-            return await self._result(step, step.artifacts)
-        return await self._carry_on((await ticket.stored_place()).task_id)
+    async def abandon(self) -> None:
+        """The client has gone. With a key it may come back for the result, so the call goes on."""
+        with suppress(SkillyardError):
+            task_id = self._task_id or (self._submission and (await self._submission.stored_place()).task_id)
+            if self._client.key or not task_id:
+                return
+            # With sessions over HTTP, a closed connection is not a cancel. But nobody is left to answer a question.
+            runs_on = self._peer.relay is not None and not self._client.is_modern
+            if runs_on and (self._peer.settings.ask_in_console or (await self._at_rest(task_id)).status != "waiting"):
+                return
+            await self._engine.cancel(self._caller, task_id)
 
-    async def _resume(self) -> Reply:
-        task_id, _, bad_answers = (self._params.request_state or "").partition("!")
+    def _start(self) -> Submission:
+        if self._submission is None:
+            batch = {"calls": self._calls, **_sharing(self._client)}
+            if self._peer.relay is None:
+                _check_numbers(self._params.arguments)
+            self._submission = self._engine.call(self._caller, batch, _request_key(self._client, batch))
+            if self._peer.relay:
+                self._peer.relay.submission = self._submission
+        return self._submission
+
+    async def _resume(self, state: str) -> str:
+        task_id, self._bad_answers = await read_state(self._engine.services.entries, state)
         try:
             task = await self._engine.task(self._caller, task_id)
         except NotFound:
             task = None
         # An answer belongs to one call and its exact arguments.
-        if task is None or digest(task.additional_input) != digest(self._batch):
-            raise MCPError(
-                types.INVALID_PARAMS, "The requestState is not of a call with this name and these arguments."
-            )
+        if task is None or digest(task.additional_input["calls"]) != digest(self._calls):
+            message = "The requestState is not of a call with this name and these arguments."
+            raise MCPError(types.INVALID_PARAMS, message)
         if self._skill is None and self._caller.allow is not None:
             raise SkillyardError(f"The skill {self._params.name!r} is not permitted here.", "permission_denied")
-        self._task_id, self._bad_answers = task_id, len(bad_answers)
-        self._progress.skip_to(task.last_event)
+        self._task_id, self._seen = task_id, task.last_event
         await self._answer(task, self._params.input_responses or {})
-        return await self._carry_on(task_id)
+        return task_id
 
-    async def _carry_on(self, task_id: str) -> Reply:
-        self._task_id = task_id
-        while (task := await self._at_rest(task_id)).status == "waiting":
-            open_questions = task.progress.interactions
-            if reason := self._why_not_ask(open_questions):
+    async def _carry_on(self, task_id: str, request: Request, progress: Progress | None) -> JsonObject:
+        peer, client = self._peer, self._client
+        while True:
+            with anyio.move_on_after(self._quick_until - time.monotonic() if client.has_tasks else math.inf) as limit:
+                task = await self._follow(task_id, progress)
+            if limit.cancelled_caught and not is_at_rest(task := await self._engine.task(self._caller, task_id)):
+                return await tasks.handle_of(peer, task)
+            if task.status != "waiting":
+                return await self._result(task)
+            if (reason := questions.why_not_ask(peer, client, task)) and not peer.settings.ask_in_console:
                 return await self._refuse(task, reason)
+            # An approval may take days, and may be given by someone else.
+            if client.has_tasks and (reason or questions.needs_approver(task)):
+                return await tasks.handle_of(peer, task)
+            if reason:
+                return self._left_to_console(task)
+            if self._bad_answers >= MAX_BAD_ANSWERS:
+                return await self._refuse(task, f"{self._bad_answers} answers did not fit the question")
             forms = {
-                asked.interaction_id: questions.elicitation(asked, self._faults.get(asked.interaction_id, ""))
-                for asked in open_questions
+                it.interaction_id: questions.elicitation(it, client.revision, self._faults.get(it.interaction_id, ""))
+                for it in task.progress.interactions
             }
-            if self._modern:
-                state = f"{task_id}!{'x' * self._bad_answers}"
-                return types.InputRequiredResult(input_requests=dict(forms), request_state=state)
+            if client.is_modern:
+                state = await write_state(self._engine.services.entries, task, self._bad_answers)
+                return {"resultType": "input_required", "inputRequests": forms, "requestState": state}
             try:
-                await self._answer(task, await self._elicit(task, *next(iter(forms.items()))))
+                await self._answer(task, await self._elicit(request, task, *next(iter(forms.items()))))
             except (MCPError, ValueError) as error:
+                if peer.settings.ask_in_console:
+                    return self._left_to_console(task)
                 return await self._refuse(task, f"the client failed to ask ({str(error)[:200]})")
-        return await self._last_result(task)
 
-    async def _at_rest(self, task_id: str) -> Task:
-        with self._engine.services.wakeups.watch(task_id) as wakeup:
-            while True:
-                task = await self._engine.task(self._caller, task_id)
-                await self._progress.forward(task_id)
-                # The service ends any other wait by itself.
-                if task.status != "running" and (task.status != "waiting" or task.progress.interactions):
-                    return task
-                if self._ticket and self._ticket.job.done():
-                    # Raises if the step broke off, which leaves the task running until it is recovered.
-                    await self._ticket.reply()
-                await wakeup.wait(POLL_SECONDS)
+    async def _follow(self, task_id: str, progress: Progress | None) -> Task:
+        resting = asyncio.create_task(self._at_rest(task_id, progress))
+        try:
+            if self._submission:
+                # Raises if the step broke off, which leaves the task running until it is recovered.
+                await self._submission.reply()
+            return await resting
+        finally:
+            resting.cancel()
 
-    def _why_not_ask(self, open_questions: list[Interaction]) -> str | None:
-        if self._peer.relay and not self._modern:
-            can_ask = self._peer.relay.can_ask
-        else:
-            declared = self._request.session.client_capabilities
-            can_ask = offers_forms(declared and declared.model_dump(exclude_none=True).get("elicitation"))
-        if not can_ask:
-            return "this MCP client does not support elicitation by form"
-        if not self._caller.may_approve and any(asked.kind == "confirmation" for asked in open_questions):
-            return "this API key may not approve calls"
-        if self._bad_answers >= MAX_BAD_ANSWERS:
-            return f"{self._bad_answers} answers did not fit the question"
-        return None
+    async def _at_rest(self, task_id: str, progress: Progress | None = None) -> Task:
+        while True:
+            async for event in await rejoin(self._engine, self._caller, task_id, self._seen):
+                self._seen = event.id
+                if progress:
+                    await progress.forward(event)
+            # Someone else may have answered meanwhile.
+            if is_at_rest(task := await self._engine.task(self._caller, task_id)):
+                return task
 
-    async def _elicit(self, task: Task, question_id: str, form: types.ElicitRequest) -> dict[str, types.ElicitResult]:
+    async def _elicit(
+        self, request: Request, task: Task, question_id: str, form: JsonObject
+    ) -> dict[str, types.ElicitResult]:
         """Empty if the task moved on first, as when the question was answered in the console or expired."""
-        relay, related = self._peer.relay, ServerMessageMetadata(related_request_id=self._request.request_id)
+        relay, related = self._peer.relay, ServerMessageMetadata(related_request_id=request.request_id)
         asking = asyncio.create_task(
             relay.elicit(form)
             if relay
-            else self._request.session.send_request(form, types.ElicitResult, metadata=related)
+            else request.session.send_request(types.ElicitRequest(**form), types.ElicitResult, metadata=related)
         )
         try:
             while not (await asyncio.wait([asking], timeout=POLL_SECONDS))[0]:
                 current = await self._engine.task(self._caller, task.task_id)
-                if all(asked.interaction_id != question_id for asked in current.progress.interactions):
+                still_open = [asked.interaction_id for asked in current.progress.interactions]
+                if question_id not in still_open or not is_at_rest(current):
                     return {}
             return {question_id: asking.result()}
         finally:
@@ -150,57 +188,52 @@ class ToolCall:
 
     async def _answer(self, task: Task, replies: Mapping[str, object]) -> None:
         for asked in task.progress.interactions:
-            if not isinstance(reply := replies.get(asked.interaction_id), types.ElicitResult):
-                continue
-            try:
-                answer = questions.answer_in(reply, asked)
-                self._ticket = await self._engine.answer(
-                    self._caller, task.task_id, asked.interaction_id, Decision(*answer)
-                )
-            except Conflict:
-                # The first answer counts, and this request reports what came of that one.
-                continue
-            except InvalidRequest as error:
-                self._bad_answers += 1
-                self._faults[asked.interaction_id] = error.message
+            if isinstance(reply := replies.get(asked.interaction_id), types.ElicitResult):
+                try:
+                    await questions.answer(self._peer, task, asked, reply)
+                except InvalidRequest as error:
+                    self._bad_answers += 1
+                    self._faults[asked.interaction_id] = error.message
 
-    async def _refuse(self, task: Task, reason: str) -> types.CallToolResult:
+    def _left_to_console(self, task: Task) -> JsonObject:
+        where = questions.where_to_answer(self._peer, task)
+        error = Error("awaiting_person", f"The call goes on once it is answered, so do not send it again. {where}")
+        return results.with_task(results.failed(self._skill, self._client, error), task.task_id, "waiting")
+
+    async def _refuse(self, task: Task, reason: str) -> JsonObject:
         asked = task.progress.interactions[0]
-        ended = await self._engine.cancel(self._caller, task.task_id)
-        if ended.status != "cancelled":
-            return await self._last_result(ended)
+        await self._engine.cancel(self._caller, task.task_id)
+        if (ended := await self._at_rest(task.task_id)).status == "waiting":
+            # An undo asks, and no cancel ends that.
+            return self._left_to_console(ended)
         is_unstarted = asked.number == APPROVAL and "/" not in asked.call_id
         effect = "Nothing ran." if is_unstarted else "The call was cancelled, and what it did before asking stays done."
         message = f"{asked.name} needs a person ({asked.title!r}), but {reason}. {effect}"
-        return await self._last_result(ended, Error("wait_refused", message))
+        return await self._result(ended, Error("wait_refused", message))
 
-    async def _abandon(self) -> None:
-        """With a key, the client may come back for the result. Otherwise nobody is left to answer a question."""
-        task_id = self._task_id or (self._ticket and (await self._ticket.stored_place()).task_id)
-        if self._key or not task_id:
-            return
-        self._progress.is_wanted = False
-        # With sessions over HTTP, a closed connection is not a cancel.
-        runs_on = self._peer.relay is not None and not self._modern
-        if not runs_on or (await self._at_rest(task_id)).status == "waiting":
-            await self._engine.cancel(self._caller, task_id)
+    async def _result(self, task: Task, refusal: Error | None = None) -> JsonObject:
+        return await results.result_of(self._peer, self._client, await results.steps_of_call(self._peer, task), refusal)
 
-    async def _last_result(self, task: Task, refusal: Error | None = None) -> types.CallToolResult:
-        store = self._engine.services.store
-        steps = [decode_step(stored.body) for stored in await store.steps(task.task_id, 0, task.progress.steps)]
-        # The task may since have been reopened through another door, with calls that are not this one.
-        last = next(step for step in steps if step.is_last)
-        return await self._result(last, [file for step in steps for file in step.artifacts], refusal)
 
-    async def _result(self, step: Step, written: list[Artifact], refusal: Error | None = None) -> types.CallToolResult:
-        (entry,) = step.additional_output.results
-        if entry.error:
-            error = refusal if refusal and entry.status == "cancelled" else entry.error
-            result = tools.failed(self._skill, self._modern, error)
-        else:
-            whole = await whole_result(self._engine.services, step.task_id, entry)
-            result = tools.succeeded(self._skill, self._modern, entry.result, whole.result)
-        newest = {artifact.path: artifact for artifact in written}.values()
-        links = [artifacts.link(step.task_id, artifact, self._request.protocol_version) for artifact in newest]
-        images = await artifacts.image_blocks(self._engine.services, step.task_id, entry.images or ())
-        return tools.with_record(result, step.task_id, entry, [*images, *links])
+def _sharing(client: Client) -> JsonObject:
+    if client.conversation is None:
+        return {}
+    if not isinstance(client.conversation, str):
+        raise InvalidRequest("A conversation's name is a string.")
+    return dict.fromkeys(("conversation", "shared_workspace", "memory"), client.conversation)
+
+
+def _request_key(client: Client, batch: JsonObject) -> RequestKey | None:
+    if not client.key:
+        return None
+    if not isinstance(client.key, str) or len(client.key) > MAX_KEY_LENGTH:
+        raise InvalidRequest(f"An idempotency key is a string of up to {MAX_KEY_LENGTH} characters.")
+    return RequestKey("/mcp", client.key, digest(batch))
+
+
+def _check_numbers(arguments: JsonObject | None) -> None:
+    """The SDK's own reader, which stdio uses, lets these through."""
+    try:
+        json.dumps(arguments, allow_nan=False)
+    except ValueError:
+        raise InvalidRequest("The arguments hold NaN or Infinity, which JSON lacks.", "invalid_arguments") from None

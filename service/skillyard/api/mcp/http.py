@@ -1,18 +1,37 @@
-"""Streamable HTTP. Each request is served by itself, as its own caller."""
+"""Streamable HTTP. Each request is served by itself, as its own caller.
 
+Round a call, the SDK builds a server, task groups and streams, at three times the call's own cost. So a plain
+`tools/call` takes a fast lane: it passes the SDK's checks, and is started and answered here. If it turns out to be slow
+or to ask a question, the SDK takes it over. The SDK also serves all else, and words every refusal.
+"""
+
+import asyncio
 from typing import Any
 
 from litestar.types import Receive, Scope, Send
 from mcp import types
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.inbound import (
+    X_MCP_HEADER_KEY,
+    InboundModernRoute,
+    classify_inbound_request,
+    validate_mcp_param_headers,
+)
+from mcp_types.methods import validate_client_request
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from skillyard.api.mcp.calling import ToolCall
 from skillyard.api.mcp.peer import Peer
 from skillyard.api.mcp.relay import Relay
-from skillyard.api.mcp.server import build_server
-from skillyard.api.replies import Reply, json_reply, until_revoked
+from skillyard.api.mcp.server import build_server, stamped
+from skillyard.api.replies import JSON, Reply, bytes_reply, json_reply, until_revoked
 from skillyard.api.requests import ApiRequest
+from skillyard.core import telemetry
 from skillyard.core.errors import InvalidRequest
-from skillyard.core.values import encode
+from skillyard.core.values import Json, encode
+
+# The revisions whose results the SDK sends as they are.
+FAST_REVISIONS = ("2025-06-18", "2025-11-25", *MODERN_PROTOCOL_VERSIONS)
 
 
 async def handle(request: ApiRequest) -> Reply:
@@ -21,12 +40,73 @@ async def handle(request: ApiRequest) -> Reply:
     except InvalidRequest as error:
         refusal = {"code": types.PARSE_ERROR, "message": error.message}
         return json_reply({"jsonrpc": "2.0", "id": None, "error": refusal}, 400)
+    headers = request.header_values
     relay = Relay(request, message if isinstance(message, dict) else {})
     await relay.pass_on()
-    peer = Peer(request.runtime, request.caller, request.header_values.get("idempotency-key"), relay)
+    conversation = headers.get("skillyard-conversation") or request.query_params.get("conversation") or None
+    peer = Peer(request.runtime, request.caller, conversation, headers.get("idempotency-key"), relay)
+    if (params := _plain_call(request, peer, message)) is None:
+        return _through_sdk(request, peer, relay, message)
+    client = peer.client(headers["mcp-protocol-version"], message["params"])
+    call = ToolCall(peer, client, params)
+    # The body has been read, so all that can still arrive is the news that the client has gone.
+    gone = asyncio.ensure_future(request.receive())
+    try:
+        with relay:
+            if result := await call.quick_result(gone):
+                return json_reply({"jsonrpc": "2.0", "id": message["id"], "result": stamped(client, result)})
+            if gone.done():
+                await call.abandon()
+                return bytes_reply(b"", 400)
+    finally:
+        gone.cancel()
+    # The SDK is not shown the arguments, so it cannot refuse over them a call that has begun.
+    return _through_sdk(request, peer, relay, message | {"params": message["params"] | {"arguments": {}}}, call)
+
+
+def _plain_call(request: ApiRequest, peer: Peer, message: Json) -> types.CallToolRequestParams | None:
+    """The parameters of a new call that needs no stream, and that the SDK is sure to accept."""
+    match message:
+        case {"jsonrpc": "2.0", "method": "tools/call", "id": int() | str(), "params": dict(sent)} if len(message) == 4:
+            headers = request.header_values
+        case _:
+            return None
+    revision = headers.get("mcp-protocol-version")
+    accepted = {kind.strip() for kind in headers.get("accept", "").split(",")}
+    if (
+        revision not in FAST_REVISIONS
+        or isinstance(message["id"], bool)
+        or not accepted >= {JSON, "text/event-stream"}
+        or headers.get("content-type", "").partition(";")[0] != JSON
+        or _repeats_a_header(request)
+        or telemetry.is_tracing()
+    ):
+        return None
+    try:
+        validate_client_request("tools/call", revision, sent)
+        params = types.CallToolRequestParams.model_validate(sent, by_name=False)
+    except ValueError:
+        return None
+    skill, meta = peer.skill(params.name), params.meta or {}
+    if params.request_state is not None or "progress_token" in meta or peer.is_task_only(skill):
+        return None
+    if revision not in MODERN_PROTOCOL_VERSIONS:
+        return None if types.PROTOCOL_VERSION_META_KEY in meta else params
+    if not isinstance(classify_inbound_request(message, headers=headers), InboundModernRoute):
+        return None
+    # Searching the schema's text costs far less than the SDK's walk of it, and few schemas ask for headers.
+    if skill and X_MCP_HEADER_KEY.encode() in encode(skill.parameters):
+        return None if validate_mcp_param_headers(skill.parameters, params.arguments or {}, headers) else params
+    return params
+
+
+def _repeats_a_header(request: ApiRequest) -> bool:
+    return len(request.header_values) != len(list(request.scope["headers"]))
+
+
+def _through_sdk(request: ApiRequest, peer: Peer, relay: Relay, message: Json, begun: ToolCall | None = None) -> Reply:
     # The body has passed the service's own limit, so the SDK's must not refuse it.
-    limit = 1 << 62
-    manager = StreamableHTTPSessionManager(build_server(peer), stateless=True, max_request_body_size=limit)
+    manager = StreamableHTTPSessionManager(build_server(peer, begun), stateless=True, max_request_body_size=1 << 62)
     unread = [{"type": "http.request", "body": encode(message), "more_body": False}]
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:

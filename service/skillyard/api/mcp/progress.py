@@ -3,35 +3,25 @@
 import msgspec
 
 from skillyard.api.mcp.peer import Request
-from skillyard.core.store import Store
-from skillyard.engine import read_log
+from skillyard.core.events import Event
 
 # The protocol wants each number above the last, also when only the message is new.
 NUDGE = 0.001
 
 
 class Progress:
-    def __init__(self, request: Request, store: Store) -> None:
-        self.is_wanted = (request.meta or {}).get("progress_token") is not None
+    def __init__(self, request: Request) -> None:
         self._session = request.session
-        self._store = store
-        self._seen = 0
         self._done = -NUDGE
         self._total: float | None = None
 
-    def skip_to(self, event_id: int) -> None:
-        self._seen = event_id
-
-    async def forward(self, task_id: str) -> None:
-        if not self.is_wanted:
+    async def forward(self, event: Event[msgspec.Raw]) -> None:
+        if event.type != "call.progress":
             return
-        async for event in read_log(self._store, task_id, self._seen):
-            self._seen = event.id
-            if event.type == "call.progress":
-                report = msgspec.json.decode(event.data)
-                # A child counts on a scale of its own, so only its message is passed on.
-                done, total = (report["done"], report["total"]) if report["parent_id"] is None else (None, None)
-                self._done = done if isinstance(done, int | float) and done > self._done else self._done + NUDGE
-                self._total = total if isinstance(total, int | float) else self._total
-                message = None if report["message"] is None else str(report["message"])
-                await self._session.report_progress(self._done, self._total, message)
+        report = msgspec.json.decode(event.data)
+        # A child counts on a scale of its own, so only its message is passed on.
+        done, total = (report["done"], report["total"]) if report["parent_id"] is None else (None, None)
+        self._done = done if isinstance(done, int | float) and done > self._done else self._done + NUDGE
+        self._total = total if isinstance(total, int | float) else self._total
+        message = None if report["message"] is None else str(report["message"])
+        await self._session.report_progress(self._done, self._total, message)

@@ -31,7 +31,7 @@ class Relay:
         self._session = request.header_values.get(SESSION_HEADER, "")
         self._stream: asyncio.Future[Send] = asyncio.get_running_loop().create_future()
         self.can_ask = self._session.startswith(CAN_ASK)
-        self.ticket: Submission | None = None
+        self.submission: Submission | None = None
 
     def __enter__(self) -> None:
         if self._session and self._message.get("method") == "tools/call":
@@ -44,7 +44,7 @@ class Relay:
     def sending(self, send: Send) -> Send:
         async def relayed(message: Message) -> None:
             if message["type"] == "http.response.start" and self._message.get("method") == "initialize":
-                declared = _dig(self._message, "params", "capabilities", "elicitation")
+                declared = dig(self._message, "params", "capabilities", "elicitation")
                 session = f"{CAN_ASK if offers_forms(declared) else ''}{token_hex(16)}"
                 message["headers"] = [*message["headers"], (SESSION_HEADER.encode(), session.encode())]
             await send(message)
@@ -57,9 +57,9 @@ class Relay:
         """If this message is about another request, as a reply to a question or a cancel is, tell that request."""
         message = self._message
         if message.get("method") == "notifications/cancelled":
-            other = self._in_flight.get(self._slot(_dig(message, "params", "requestId")))
-            if other and other.ticket:
-                await self._engine.cancel(self._caller, (await other.ticket.stored_place()).task_id)
+            other = self._in_flight.get(self._slot(dig(message, "params", "requestId")))
+            if other and other.submission:
+                await self._engine.cancel(self._caller, (await other.submission.stored_place()).task_id)
         elif "method" not in message and is_id(asked := str(message.get("id"))):
             tenant, entries = self._caller.tenant, self._engine.services.entries
             slot = await entries.get(tenant, SPACE, asked)
@@ -67,10 +67,10 @@ class Relay:
                 await entries.swap(tenant, SPACE, asked, encode(message), slot.version)
                 self._engine.services.wakeups.ring(asked)
 
-    async def elicit(self, request: types.ElicitRequest) -> types.ElicitResult:
+    async def elicit(self, request: JsonObject) -> types.ElicitResult:
         tenant, services = self._caller.tenant, self._engine.services
         asked, unanswered = new_id(), self._expected_sender()
-        question = {"jsonrpc": "2.0", "id": asked, **request.model_dump(mode="json", by_alias=True, exclude_none=True)}
+        question = {"jsonrpc": "2.0", "id": asked, **request}
         try:
             await services.entries.put(tenant, SPACE, asked, unanswered)
             with services.wakeups.watch(asked) as wakeup:
@@ -83,7 +83,7 @@ class Relay:
             await services.entries.delete(tenant, SPACE, asked)
         reply = msgspec.json.decode(slot.value)
         if "result" not in reply:
-            raise MCPError(types.INTERNAL_ERROR, str(_dig(reply, "error", "message")))
+            raise MCPError(types.INTERNAL_ERROR, str(dig(reply, "error", "message")))
         return types.ElicitResult.model_validate(reply["result"])
 
     def _expected_sender(self) -> bytes:
@@ -98,7 +98,7 @@ def offers_forms(elicitation: Json) -> bool:
     return isinstance(elicitation, dict) and ("form" in elicitation or "url" not in elicitation)
 
 
-def _dig(value: Json, *keys: str) -> Json:
+def dig(value: Json, *keys: str) -> Json:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

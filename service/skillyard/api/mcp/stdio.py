@@ -21,8 +21,8 @@ POLL_SECONDS = 0.2
 Announce = Callable[[], Awaitable[None]]
 
 
-async def serve_stdio(runtime: Runtime, reader: TextIO, writer: TextIO) -> None:
-    server, bus = build_server(Peer(runtime, Caller())), InMemorySubscriptionBus()
+async def serve_stdio(runtime: Runtime, reader: TextIO, writer: TextIO, conversation: str | None) -> None:
+    server, bus = build_server(Peer(runtime, Caller(), conversation)), InMemorySubscriptionBus()
     listeners: list[Announce] = [lambda: bus.publish(ToolsListChanged()), lambda: bus.publish(ResourcesListChanged())]
 
     async def on_session(request: Request, _: types.NotificationParams) -> None:
