@@ -14,6 +14,9 @@ JsonObject: TypeAlias = dict[str, Any]
 
 _ID = re.compile(r"[0-9a-f-]{36}")
 _last_tick = 0
+_spare_noise: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare_noise.clear)
 
 encode = msgspec.json.Encoder().encode
 
@@ -22,8 +25,17 @@ def new_id() -> str:
     """A version 7 UUID. Ids sort by creation, which keeps index inserts local and makes an id a cursor."""
     global _last_tick
     _last_tick = max(_last_tick + 1, (time.time_ns() << 12) // 1_000_000)
-    tick, noise = f"{_last_tick:015x}", os.urandom(8).hex()
+    tick, noise = f"{_last_tick:015x}", _noise()
     return f"{tick[:8]}-{tick[8:12]}-7{tick[12:]}-8{noise[:3]}-{noise[3:15]}"
+
+
+def _noise() -> str:
+    """Read in bulk, since each read gives up the interpreter's lock."""
+    try:
+        return _spare_noise.pop()
+    except IndexError:
+        _spare_noise.extend(os.urandom(2048).hex(" ", 8).split())
+        return _noise()
 
 
 def id_time(made_id: str) -> float:

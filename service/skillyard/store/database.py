@@ -15,10 +15,14 @@ READ_VERSION = "SELECT COALESCE(MAX(number), 0) FROM migrations"
 
 
 class Statement(NamedTuple):
-    """SQL with `?` placeholders. If a `guard` changes no row, its transaction fails with `LeaseLost`."""
+    """SQL with `?` placeholders. If a `guard` changes no row, its transaction fails with `LeaseLost`.
+
+    One that `is_quick` writes a single row, found by its key.
+    """
 
     sql: str
     guard: bool = False
+    is_quick: bool = False
 
 
 Transaction: TypeAlias = Sequence[tuple[Statement, Row]]

@@ -38,30 +38,35 @@ IDS_PER_QUERY = 500
 
 INSERT_TASK = Statement(
     "INSERT INTO tasks (status, lease, owner, due, updated, last_event, progress, task_id, tenant, conversation, "
-    "request, user_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    "request, user_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    is_quick=True,
 )
-INSERT_USER_TASK = Statement("INSERT INTO user_tasks (account, task_id, conversation) VALUES (?, ?, ?)")
+INSERT_USER_TASK = Statement("INSERT INTO user_tasks (account, task_id, conversation) VALUES (?, ?, ?)", is_quick=True)
 DELETE_USER_TASK = Statement("DELETE FROM user_tasks WHERE account = ? AND task_id = ?")
 UPDATE_TASK = Statement(
     "UPDATE tasks SET status = column1, lease = column2, owner = column3, due = CAST(column4 AS DOUBLE PRECISION), "
     "updated = column5, last_event = column6, progress = column7 FROM (VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)) AS changed "
     "WHERE task_id = column8 AND lease = column9",
     guard=True,
+    is_quick=True,
 )
 INSERT_EVENTS = Statement(
-    "INSERT INTO events (task_id, last_id, tenant, first_id, size, replayed, lines) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    "INSERT INTO events (task_id, last_id, tenant, first_id, size, replayed, lines) VALUES (?, ?, ?, ?, ?, ?, ?)",
+    is_quick=True,
 )
 SAVE_STEP = Statement(
     "INSERT INTO steps (task_id, tenant, number, step_id, first_event, last_event, plan) VALUES (?, ?, ?, ?, ?, ?, ?) "
-    "ON CONFLICT (task_id, number) DO UPDATE SET last_event = excluded.last_event, plan = excluded.plan"
+    "ON CONFLICT (task_id, number) DO UPDATE SET last_event = excluded.last_event, plan = excluded.plan",
+    is_quick=True,
 )
 INSERT_ARTIFACT = Statement("INSERT INTO artifacts (task_id, event_id, tenant, body) VALUES (?, ?, ?, ?)")
 INSERT_KEY = Statement(
-    "INSERT INTO request_keys (tenant, path, key, digest, task_id, step_id) VALUES (?, ?, ?, ?, ?, ?)"
+    "INSERT INTO request_keys (tenant, path, key, digest, task_id, step_id) VALUES (?, ?, ?, ?, ?, ?)", is_quick=True
 )
 COUNT_TASKS = Statement(
     "INSERT INTO task_counts (tenant, process_id, total) VALUES (?, ?, ?) "
-    "ON CONFLICT (tenant, process_id) DO UPDATE SET total = task_counts.total + excluded.total"
+    "ON CONFLICT (tenant, process_id) DO UPDATE SET total = task_counts.total + excluded.total",
+    is_quick=True,
 )
 DELETE_TASK = Statement("DELETE FROM tasks WHERE task_id = ? AND lease = ?", guard=True)
 DELETE_PARTS = [

@@ -14,11 +14,14 @@ from skillyard.core.errors import SettingsError, Unavailable
 from skillyard.core.store import LeaseLost
 from skillyard.store.database import CREATE_VERSIONS, READ_VERSION, Row, Transaction, migration_statements
 from skillyard.store.presence import Presence
-from skillyard.store.threaded import Refused, Rows, ThreadedDatabase, check_guard, settle, write_apart
+from skillyard.store.threaded import Refused, Rows, ThreadedDatabase, by_statement, check_guard, settle, write_apart
 
 BUSY_SECONDS = 3
 WATCH_SECONDS = 0.25
 ROWS_AT_ONCE = 32
+# What the event loop may write by itself, in rows and in bytes of one value.
+QUICK_ROWS = 1000
+QUICK_BYTES = 256 * 1024
 WAL_BYTES = 8 * 1024 * 1024
 
 
@@ -29,11 +32,13 @@ class SqliteDatabase(ThreadedDatabase):
         self.reserve_file = self._path.with_name(f"{path.name}-reserve")
         self._watching: asyncio.Task[None] | None = None
         self._local = threading.local()
+        self._using_connection = asyncio.Lock()
         self._connections: list[sqlite3.Connection] = []
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = self._connect("rwc")
             _migrate(self._connection)
+            self._connection.execute("PRAGMA busy_timeout = 0").fetchall()
             self._inode = path.stat().st_ino
             self._presence = Presence(self._path.with_name(f"{path.name}-processes"))
         except (sqlite3.Error, OSError, SettingsError) as error:
@@ -53,9 +58,7 @@ class SqliteDatabase(ThreadedDatabase):
     async def checkpoint(self) -> None:
         """Gives the space of what was deleted back now. It may fail on a full disk, or for a long reader."""
         with suppress(sqlite3.Error):
-            await asyncio.get_running_loop().run_in_executor(
-                self._writer, lambda: self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            )
+            await self._pragma("wal_checkpoint(PASSIVE)")
 
     async def aclose(self) -> None:
         if self._watching:
@@ -64,16 +67,54 @@ class SqliteDatabase(ThreadedDatabase):
 
     async def _watch(self, ring: Callable[[str | None], None]) -> None:
         """SQLite announces nothing. A connection can only ask whether any other has written since it last asked."""
-        loop, seen = asyncio.get_running_loop(), None
+        seen = None
         while True:
             with suppress(sqlite3.Error):
-                version = await loop.run_in_executor(
-                    self._writer, lambda: self._connection.execute("PRAGMA data_version").fetchall()
-                )
+                version = await self._pragma("data_version")
                 if version != seen:
                     seen = version
                     ring(None)
             await asyncio.sleep(WATCH_SECONDS)
+
+    async def _pragma(self, pragma: str) -> list[Row]:
+        async with self._using_connection:
+            return await asyncio.get_running_loop().run_in_executor(
+                self._writer, lambda: self._connection.execute(f"PRAGMA {pragma}").fetchall()
+            )
+
+    async def _write_group(self, transactions: Sequence[Transaction], topics: Sequence[str]) -> list[Exception | None]:
+        """A thread must win the interpreter's lock back from the event loop after each statement. So the loop runs
+        the statements of an ordinary group, which touch only memory, and leaves the thread the commit and its sync."""
+        async with self._using_connection:
+            if not self._stage(by_statement(transactions)):
+                return await super()._write_group(transactions, topics)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._writer, self._commit_staged, len(transactions))
+
+    def _stage(self, rows: Rows) -> bool:
+        """False, with nothing done, for a group that is large or at fault, or if another process is writing."""
+        if not (_is_quick(rows) and self._is_in_place()):
+            return False
+        try:
+            _begin(self._connection, rows)
+        except Exception:
+            self._connection.rollback()
+            return False
+        return True
+
+    def _commit_staged(self, count: int) -> list[Exception | None]:
+        try:
+            with self._connection:
+                return [None] * count
+        except sqlite3.Error as error:
+            return [_unwritable(error) for _ in range(count)]
+
+    def _is_in_place(self) -> bool:
+        """SQLite goes on writing to a file that was deleted, which would be a false acknowledgement."""
+        try:
+            return self._path.stat().st_ino == self._inode
+        except OSError:
+            return False
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         address = f"{self._path.as_uri()}?mode={mode}"
@@ -100,14 +141,13 @@ class SqliteDatabase(ThreadedDatabase):
         return rows
 
     def _write(self, rows: Rows, topics: Sequence[str]) -> None:
-        # SQLite goes on writing to a file that was deleted, which would be a false acknowledgement.
-        try:
-            is_there = self._path.stat().st_ino == self._inode
-        except OSError:
-            is_there = False
-        if not is_there:
+        if not self._is_in_place():
             raise Unavailable("The database file was moved, deleted or replaced. Put it back, or restart.", None, True)
-        _write(self._connection, rows)
+        self._connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}").fetchall()
+        try:
+            _write(self._connection, rows)
+        finally:
+            self._connection.execute("PRAGMA busy_timeout = 0").fetchall()
 
     def _close(self) -> None:
         for connection in self._connections:
@@ -169,17 +209,33 @@ def _migrate(connection: sqlite3.Connection) -> None:
 def _write(connection: sqlite3.Connection, rows: Rows) -> None:
     try:
         with connection:
-            connection.execute("BEGIN IMMEDIATE")
-            for statement, values in rows.items():
-                for start in range(0, len(values), ROWS_AT_ONCE):
-                    some = values[start : start + ROWS_AT_ONCE]
-                    check_guard(statement, _execute(connection, statement.sql, some), len(some))
+            _begin(connection, rows)
     except sqlite3.IntegrityError as error:
         raise LeaseLost("Another process wrote this first.", retryable=True) from error
     except (sqlite3.DataError, sqlite3.ProgrammingError, ValueError, OverflowError) as error:
         raise Refused(f"The database refused a write: {error}.") from error
     except sqlite3.Error as error:
-        raise Unavailable(f"The database cannot be written: {error}.", retryable=True) from error
+        raise _unwritable(error) from error
+
+
+def _unwritable(error: sqlite3.Error) -> Unavailable:
+    return Unavailable(f"The database cannot be written: {error}.", retryable=True)
+
+
+def _is_quick(rows: Rows) -> bool:
+    if not all(statement.is_quick for statement in rows) or sum(map(len, rows.values())) > QUICK_ROWS:
+        return False
+    return all(
+        type(value) is not bytes or len(value) <= QUICK_BYTES for each in rows.values() for row in each for value in row
+    )
+
+
+def _begin(connection: sqlite3.Connection, rows: Rows) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    for statement, values in rows.items():
+        for start in range(0, len(values), ROWS_AT_ONCE):
+            some = values[start : start + ROWS_AT_ONCE]
+            check_guard(statement, _execute(connection, statement.sql, some), len(some))
 
 
 def _execute(connection: sqlite3.Connection, sql: str, rows: list[Row]) -> int:

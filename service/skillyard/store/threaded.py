@@ -35,6 +35,7 @@ class ThreadedDatabase(ABC):
         self._queued: list[_Queued] = []
         self._writing: asyncio.Task[None] | None = None
         self._closing = False
+        self._is_busy = False
         self._writer = ThreadPoolExecutor(1, "skillyard-writer")
         self._readers = ThreadPoolExecutor(readers, "skillyard-reader")
 
@@ -71,15 +72,20 @@ class ThreadedDatabase(ABC):
         self._readers.shutdown()
         self._close()
 
-    async def _write_queued(self) -> None:
+    async def _write_group(self, transactions: Sequence[Transaction], topics: Sequence[str]) -> list[Exception | None]:
         loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._writer, write_apart, self._write, transactions, topics)
+
+    async def _write_queued(self) -> None:
         try:
             while self._queued:
-                await _let_others_queue()
+                if self._is_busy:
+                    await _let_others_queue()
                 group, self._queued = self._queued, []
                 topics = [queued.topic for queued in group if queued.topic]
                 transactions = [queued.transaction for queued in group]
-                failures = await loop.run_in_executor(self._writer, write_apart, self._write, transactions, topics)
+                failures = await self._write_group(transactions, topics)
+                self._is_busy = len(group) + len(self._queued) > 1
                 retries = []
                 for queued, failure in zip(group, failures, strict=True):
                     if type(failure) is Unavailable and time.monotonic() < queued.retry_until and not self._closing:
@@ -94,23 +100,27 @@ class ThreadedDatabase(ABC):
 
 
 async def _let_others_queue() -> None:
-    """Much of a commit's cost is fixed, so work that is under way gets to join it. An idle loop passes at once."""
+    """Much of a commit's cost is fixed, so work that is under way gets to join it."""
     deadline = time.monotonic() + GATHERING_SECONDS
     for _ in range(GATHERING_PASSES):
         if time.monotonic() < deadline:
             await asyncio.sleep(0)
 
 
-def write_apart(
-    write: Callable[[Rows, Sequence[str]], None], transactions: Sequence[Transaction], topics: Sequence[str] = ()
-) -> list[Exception | None]:
-    """Write them together, and if one is at fault, in halves until it fails alone."""
+def by_statement(transactions: Sequence[Transaction]) -> Rows:
     rows = defaultdict(list)
     for transaction in transactions:
         for statement, row in transaction:
             rows[statement].append(row)
+    return rows
+
+
+def write_apart(
+    write: Callable[[Rows, Sequence[str]], None], transactions: Sequence[Transaction], topics: Sequence[str] = ()
+) -> list[Exception | None]:
+    """Write them together, and if one is at fault, in halves until it fails alone."""
     try:
-        write(rows, topics)
+        write(by_statement(transactions), topics)
     except (LeaseLost, Refused) as fault:
         if len(transactions) == 1:
             return [fault]

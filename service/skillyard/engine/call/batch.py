@@ -75,13 +75,13 @@ class Batch:
         """Start calls whose arguments may refer to each other's results. Returns their ids."""
         return self._start(calls, sequential, by_model, self._order)
 
-    async def outcomes(self, ids: Iterable[str]) -> list[Outcome]:
-        """As they stand once none of these is running."""
+    async def outcomes(self, ids: Iterable[str], may_be_cancelled: bool = False) -> list[Outcome]:
+        """As they stand once none of these is running. A skill's code may be cancelled, and its children must go on."""
         members = [self._members[call_id] for call_id in ids]
         while pending := [member.run for member in members if member.run and not member.run.done()]:
             for run in pending:
                 if not run.done():
-                    await asyncio.shield(run)
+                    await (asyncio.shield(run) if may_be_cancelled else run)
         return [member.run.result() for member in members if member.run]
 
     def close_waiting(self) -> None:

@@ -57,7 +57,7 @@ class Children:
         """Raises `Waiting` if one of them waits, once no other child runs."""
         call = self._call
         while True:
-            outcomes = await self._batch.outcomes(ids)
+            outcomes = await self._batch.outcomes(ids, may_be_cancelled=True)
             is_waiting = any(outcome.status == "waiting" for outcome in outcomes)
             if not (is_waiting and call.running):
                 break
@@ -87,7 +87,7 @@ class Children:
         """Wait for them all. Returns the first error that the skill never looked at."""
         self._parent_returned = True
         await self._call.children_ended()
-        entries = [outcome.entry for outcome in await self._batch.outcomes(self._unseen)]
+        entries = [outcome.entry for outcome in await self._batch.outcomes(self._unseen, may_be_cancelled=True)]
         self._call.is_waiting |= any(entry.status == "waiting" for entry in entries)
         return next(filter(None, map(error_of, entries)), None)
 

@@ -29,7 +29,9 @@ PAUSE_SECONDS = 1
 BUSY_NOTES = 100
 BUSY_PAUSES = 10
 
-NOTE = Statement("INSERT INTO unindexed (task_id, last_id, tenant) VALUES (?, ?, ?) ON CONFLICT DO NOTHING")
+NOTE = Statement(
+    "INSERT INTO unindexed (task_id, last_id, tenant) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", is_quick=True
+)
 NOTE_TASKS = [
     Statement(
         f"INSERT INTO unindexed SELECT task_id, {last_id}, tenant FROM {table} WHERE task_id BETWEEN ? AND ? "
