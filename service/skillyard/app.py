@@ -42,7 +42,10 @@ def create_app(provider: Provider | None = None, *, model: Model | str | None = 
 def build_app(runtime: Runtime) -> Litestar:
     configure_tracing()
     origins = [origin.rstrip("/") for origin in runtime.settings.allowed_origins]
-    cors = CORSConfig(allow_origins=origins, expose_headers=["Content-Disposition", "Mcp-Session-Id", "Retry-After"])
+    cors = CORSConfig(
+        allow_origins=origins,
+        expose_headers=["Content-Disposition", "Mcp-Session-Id", "Retry-After", "WWW-Authenticate"],
+    )
     router = Router(
         "/",
         route_handlers=[*ROUTES, *mcp.routes, *console.routes, *reference.routes],

@@ -2,11 +2,14 @@
 
 import logging
 from typing import Any, get_args
+from urllib.parse import quote
 
 import msgspec
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 
+from skillyard.api.requests import ApiRequest
+from skillyard.api.routes.oidc import METADATA_PATH
 from skillyard.core import errors
 from skillyard.engine import safe_error
 
@@ -50,6 +53,9 @@ def handle_error(request: Request[Any, Any, Any], raised: Exception) -> Response
     if isinstance(raised, ValidationException) and isinstance(raised.extra, list):
         raised = _invalid_parameter(request, raised.extra[0])
     status, body, headers = error_reply(raised)
+    if status == 401 and (asked := ApiRequest(request.scope)).runtime.settings.oidc:
+        # An MCP client begins to sign its user in from this.
+        headers["WWW-Authenticate"] = f'Bearer resource_metadata="{quote(asked.service_url, ":/%[]")}{METADATA_PATH}"'
     return Response(body, status_code=status, headers=headers, media_type="application/json")
 
 

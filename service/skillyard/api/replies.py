@@ -8,9 +8,10 @@ from urllib.parse import quote
 import msgspec
 from litestar import Response
 from litestar.response.streaming import ASGIStreamingResponse
-from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from skillyard.api.requests import ApiRequest
+from skillyard.core.errors import Unauthorized
 from skillyard.core.events import Event
 from skillyard.core.tasks import Artifact
 from skillyard.core.values import encode
@@ -98,13 +99,22 @@ def event_reply(request: ApiRequest, pages: AsyncIterator[list[Event[msgspec.Raw
 
 
 def until_revoked(request: ApiRequest, stream: ASGIApp) -> Reply:
-    """A stream that ends once the request's key no longer works."""
+    """A stream that ends once the request's key is revoked, or its user's access token expires."""
 
     async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def noting(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
         try:
             async with request.runtime.keys.while_valid(request.api_key):
-                await stream(scope, receive, send)
+                await stream(scope, receive, noting)
         except TimeoutError:
+            if not has_begun:
+                raise Unauthorized("The key or token stopped working before the reply began.") from None
             await send({"type": "http.response.body", "body": b"", "more_body": False})
 
     return Reply(reply)

@@ -79,7 +79,7 @@ async def list_skills(
     else:
         skills = list(islice((skill for name, skill in snapshot.skills.items() if permitted(name)), limit))
     # A problem may name a skill, so only a caller who may use them all is shown any.
-    problems = list(snapshot.problems) if caller.allow is None else []
+    problems = list(snapshot.problems) if caller.allow is None and not caller.user else []
     return SkillList(definitions(snapshot, skills, format), folders, problems)
 
 

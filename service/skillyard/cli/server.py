@@ -31,7 +31,8 @@ logger = logging.getLogger("skillyard")
 
 def listen(settings: Settings) -> socket.socket:
     """Bound before the runtime starts, so that a second start on a taken port changes nothing."""
-    if not (is_loopback(settings.host) or settings.no_auth or settings.api_key or asyncio.run(_has_keys(settings))):
+    is_closed = settings.api_key or settings.oidc
+    if not (is_loopback(settings.host) or settings.no_auth or is_closed or asyncio.run(_has_keys(settings))):
         raise SettingsError(
             f"With no API key, anyone who can reach {settings.host} could run the skills. Make one with "
             "`skillyard keys create NAME` or set SKILLYARD_API_KEY, or accept that with --no-auth."

@@ -163,7 +163,12 @@ class Runtime:
 
     async def _open_guards(self, entries: Entries) -> None:
         settings, data = self.settings, Path(self.settings.data).expanduser()
-        self.keys = Keys(entries, settings.api_key)
+        issuer = None
+        if settings.oidc:
+            from skillyard.runtime.oidc import Issuer
+
+            issuer = Issuer(settings.oidc, self.http_client)
+        self.keys = Keys(entries, settings.api_key, issuer)
         await self.keys.refresh()
         self.vault = await open_vault(settings.vault, settings.oauth, entries, settings.public_url, data)
         self.egress = Egress(settings.egress)
@@ -201,6 +206,8 @@ class Runtime:
         deliver = work_jobs(self.jobs, self.engine, self.outbox.deliver) if self.jobs else None
         loops.start("Following registered skills", self.endpoints.follow_other_processes)
         loops.start("Ending the streams of revoked keys", self.keys.end_revoked_streams)
+        if self.keys.issuer:
+            loops.start("Fetching the issuer's keys", self.keys.issuer.keep_keys_fresh)
         loops.start("Delivering webhooks", lambda: self.outbox.run_forever(deliver=deliver))
         loops.start("Running schedules", self.triggers.schedules.run_forever)
         loops.start("Deleting old tasks", self.retention.prune_forever)

@@ -9,6 +9,7 @@ from skillyard.core.limits import Limits
 from skillyard.egress.settings import EgressSettings
 from skillyard.models.settings import EmbeddingSettings, ModelSettings
 from skillyard.settings.mcp_server import McpServerSettings
+from skillyard.settings.oidc import OidcSettings
 from skillyard.settings.policies import PolicySettings
 from skillyard.sources.code import CodeSettings
 from skillyard.sources.knowledge.settings import KnowledgeSettings
@@ -60,6 +61,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     egress: EgressSettings = field(default_factory=EgressSettings)
     webhooks: WebhookSettings = field(default_factory=WebhookSettings)
     mcp_server: McpServerSettings = field(default_factory=McpServerSettings)
+    oidc: OidcSettings | None = None
     web_search: WebSearchSettings | None = None
     embeddings: EmbeddingSettings | None = None
     models: dict[str, ModelSettings] = {}

@@ -26,11 +26,11 @@ _SHARE_FOR_CONNECTING = 0.8
 
 @dataclass(frozen=True)
 class Server:
-    """`listing` is the connection that lists the tools. It serves the calls too, unless each tenant has its own."""
+    """`listing` is the connection that lists the tools. It serves the calls too, unless the caller has their own."""
 
     name: str
     listing: Connection
-    tenants: Tenants | None
+    tenants: Tenants
 
     def __str__(self) -> str:
         return f"The MCP server {self.name!r}"
@@ -54,10 +54,10 @@ class Server:
                     raise Interrupted(f"{self} gave no usable answer ({type(error).__name__}).") from error
 
     def _connection(self, ctx: Context) -> AbstractContextManager[Connection]:
-        if self.tenants is None:
+        task, carrier = active_call(ctx).step.task, self.tenants.carrier
+        if not (carrier or task.user):
             return nullcontext(self.listing)
-        token = ctx.credentials[self.tenants.carrier.provider].token
-        return self.tenants.connection(active_call(ctx).step.task.tenant, token)
+        return self.tenants.connection(task.account, ctx.credentials[carrier.provider].token if carrier else "")
 
     def _failure(self, error: MCPError, idempotent: bool) -> SkillError:
         cause = error.__cause__.__cause__ if isinstance(error.__cause__, PostFailed) else error.__cause__

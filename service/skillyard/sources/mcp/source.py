@@ -46,9 +46,9 @@ class McpSource:
         from skillyard.sources.mcp.tools import Tools
 
         if not self._closed:
-            tenants = self._tenants = Tenants(self._settings, carrier, self._vault) if carrier else None
+            tenants = self._tenants = Tenants(self._settings, carrier, self._vault)
             tools = Tools(self._name, self._settings, self._publish, tenants)
-            self._connection = Connection(self._settings, tools.report, tenants.for_listing if tenants else None)
+            self._connection = Connection(self._settings, tools.report, tenants.for_listing)
             await self._connection.start()
 
     async def aclose(self) -> None:

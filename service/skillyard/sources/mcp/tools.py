@@ -26,9 +26,7 @@ from skillyard.sources.selection import Selection
 
 
 class Tools:
-    def __init__(
-        self, name: str, settings: McpSettings, publish: Callable[[Loaded], None], tenants: Tenants | None
-    ) -> None:
+    def __init__(self, name: str, settings: McpSettings, publish: Callable[[Loaded], None], tenants: Tenants) -> None:
         self._tenants = tenants
         self._name = name
         self._source = f"mcp.{name}"
@@ -60,7 +58,7 @@ class Tools:
             if connection.tools.warning:
                 problems.append(Problem(self._source, connection.tools.warning, severity="warning"))
         if connection.fault:
-            advice = self._tenants.listing_advice if self._tenants else ""
+            advice = self._tenants.listing_advice
             problems.append(Problem(self._source, f"The server is not connected: {connection.fault}.{advice}"))
         self._publish(Loaded(skills=skills, problems=problems))
         self._published = state
@@ -92,7 +90,7 @@ class Tools:
         )
 
     def _skill(self, **fields: Any) -> Skill:
-        credentials = needs_of(self._tenants.carrier if self._tenants else None)
+        credentials = needs_of(self._tenants.carrier)
         return Skill(**fields, credentials=credentials, lane=self._source, source=self._source)
 
     async def _run(self, server: Server, tool: types.Tool, arguments: JsonObject, ctx: Context) -> object:
