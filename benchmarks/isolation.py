@@ -58,6 +58,7 @@ def hang():
     time.sleep(1000)
 """
 SETTINGS = "[isolation]\nmemory_bytes = 536870912\n"
+PARTS = "overhead", "cores", "neighbours"
 
 
 def sums_by(name):
@@ -82,10 +83,13 @@ async def overhead(server, name, rounds):
             before = cpu_seconds(server.process.pid)
             seen += (await press(server.port, sums_by(f"{name}.{place}"), 0.25, connections=1)).latencies
             cpu[place] += cpu_seconds(server.process.pid) - before
-    here, apart = (statistics.median(seen) * 1000 for seen in latencies.values())
-    print(f"{name}: a median of {here:.2f} ms in the service and {apart:.2f} ms isolated, {apart - here:.2f} ms more")
-    here, apart = (cpu[place] / len(seen) * 1000 for place, seen in latencies.items())
-    print(f"  CPU time for a call: {here:.2f} ms and {apart:.2f} ms, {apart - here:.2f} ms more")
+    figures = {
+        "median": [statistics.median(seen) for seen in latencies.values()],
+        "quickest twentieth": [statistics.quantiles(seen, n=20)[0] for seen in latencies.values()],
+        "CPU time": [cpu[place] / len(seen) for place, seen in latencies.items()],
+    }
+    for kind, (here, apart) in figures.items():
+        print(f"{name}, {kind}: {here * 1000:.2f} ms in the service, {(apart - here) * 1000:.2f} ms more isolated")
 
 
 async def cores(client, rounds):
@@ -111,6 +115,7 @@ async def neighbours(port, client, name, rounds, seconds):
 
     alone, beside = [], []
     for _ in range(rounds):
+        await press(port, sums_by(name), 1, connections=8)
         alone.append((await press(port, sums_by(name), seconds, connections=8)).rate)
         stop = asyncio.Event()
         unruly = [asyncio.create_task(misbehave(skill, stop)) for skill in ("spin", "spin", "segfault", "leak", "hang")]
@@ -123,7 +128,7 @@ async def neighbours(port, client, name, rounds, seconds):
     print(f"  it kept {sum(beside) / sum(alone):.0%} ({', '.join(shares)}), with no error. They ended: {dict(endings)}")
 
 
-async def measure(folder, rounds, seconds):
+async def measure(folder, parts, rounds, seconds):
     command = skillyard_command(folder)
     for path, text in {"skills/apart.py": APART, "skills/unruly.py": UNRULY, "skillyard.toml": SETTINGS}.items():
         (folder / path).write_text(text)
@@ -133,19 +138,21 @@ async def measure(folder, rounds, seconds):
     ):
         client.timeout = 300
         print(f"the first isolated call: {(await press(server.port, sums_by('add.apart'), 0, 1)).seconds:.2f} s")
-        for name in "add", "add_in_thread":
+        for name in ("add", "add_in_thread") if "overhead" in parts else ():
             await overhead(server, name, rounds * 3)
-        await cores(client, rounds)
-        for name in "add", "add.apart":
+        if "cores" in parts:
+            await cores(client, rounds)
+        for name in ("add", "add.apart") if "neighbours" in parts else ():
             await neighbours(server.port, client, name, rounds, seconds)
 
 
 @click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--rounds", default=3)
 @click.option("--seconds", default=6.0, help="Of load, with and without the unruly skills, in each round.")
-def main(rounds, seconds):
+def main(parts, rounds, seconds):
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(measure(Path(folder), rounds, seconds))
+        asyncio.run(measure(Path(folder), parts or PARTS, rounds, seconds))
 
 
 if __name__ == "__main__":
