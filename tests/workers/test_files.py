@@ -87,6 +87,9 @@ async def test_the_service_starts_while_an_environment_is_being_built(serve, fol
     [
         ("", needing("absent"), "absent could not be installed"),
         ("", f"dependencies = [\n{ISOLATED}", "metadata is broken"),
+        ("", "isolated = true", "needs `isolated = true` under"),
+        ("", ISOLATED.replace("true", "'yes'"), "needs `isolated = true` under"),
+        ("", ISOLATED.replace("true", "True"), "metadata is broken"),
         ("1 / 0", ISOLATED, "ZeroDivisionError"),
         ("ctypes.string_at(0)", ISOLATED, "SIGSEGV while it imported mine.py"),
         ("from skillyard import hook\nwatch = hook('start')(print)", ISOLATED, "cannot have a hook"),

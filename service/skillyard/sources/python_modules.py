@@ -200,13 +200,23 @@ def _asks_for_isolation(content: bytes) -> bool:
     if b"# /// script" not in content.replace(b"\0", b""):
         return False
     source = decode_text(content)
-    try:
-        return bool(script_metadata(source)["tool"]["skillyard"]["isolated"])
-    except (KeyError, TypeError):
-        return False
-    except ValueError:
-        # A slip in the metadata must not bring the file into the service.
-        return re.search(r"(?m)^#.*\bisolated\s*=", source) is not None
+    with suppress(KeyError, TypeError, ValueError):
+        return script_metadata(source)["tool"]["skillyard"]["isolated"] is not False
+    # A slip in the metadata must not bring the file into the service. It is reported when the file is to be loaded.
+    return any(
+        re.match(r"#\s*(tool\.skillyard\.)?isolated\s*=\s*true", line, re.IGNORECASE) for line in source.splitlines()
+    )
+
+
+def requirements_of(code: Code) -> list[str]:
+    """Of an isolated file, without Skillyard itself. Raises `ValueError` if its metadata is broken."""
+    match script_metadata(decode_text(dict(code.files)[code.path])):
+        case {"dependencies": listed, "tool": {"skillyard": {"isolated": True}}}:
+            return [name for name in listed if not re.match(r"\s*skillyard(?![\w.-])", name, re.IGNORECASE)]
+    raise ValueError(
+        "it needs `isolated = true` under `[tool.skillyard]`, in lines that begin with '# ', between `# /// script` "
+        "and `# ///`"
+    )
 
 
 def _saved_at(path: Path) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -13,12 +12,12 @@ from skillyard.context import Context, port_of
 from skillyard.core import telemetry
 from skillyard.core.errors import SkillError, WorkerDied
 from skillyard.core.skills import Code, Skill
-from skillyard.core.text import decode_text
 from skillyard.core.values import JsonObject
 from skillyard.egress.settings import EgressSettings
 from skillyard.engine import ActiveCall, active_call
-from skillyard.sources.environments import Environments, script_metadata
+from skillyard.sources.environments import Environments
 from skillyard.sources.functions import FunctionSkill
+from skillyard.sources.python_modules import requirements_of
 from skillyard.workers.loading import locate
 from skillyard.workers.messages import Description, Done, Judge, Run, Setup, Target
 from skillyard.workers.process import Died, Worker
@@ -30,8 +29,6 @@ QUEUE_SECONDS = 300
 IMPORT_SECONDS = 120
 # For the service's own questions, which a call that holds a worker may be waiting on.
 OWN_LEVEL = -1
-
-_SKILLYARD = re.compile(r"\s*skillyard(?![\w.-])", re.IGNORECASE)
 
 logger = logging.getLogger("skillyard.workers")
 
@@ -139,8 +136,7 @@ class Workers:
     async def _packages(self, code: Code) -> str | None:
         if not (code.is_isolated and self._environments):
             return None
-        listed = script_metadata(decode_text(dict(code.files)[code.path]))["dependencies"]
-        requirements = [requirement for requirement in listed if not _SKILLYARD.match(requirement)]
+        requirements = requirements_of(code)
         return str(await self._environments.get(requirements)) if requirements else None
 
     async def _start(self, code: Code) -> tuple[Worker, Description]:
