@@ -210,7 +210,7 @@ def _asks_for_isolation(content: bytes) -> bool:
 
 def requirements_of(code: Code) -> list[str]:
     """Of an isolated file, without Skillyard itself. Raises `ValueError` if its metadata is broken."""
-    match script_metadata(decode_text(dict(code.files)[code.path])):
+    match script_metadata("\n".join(decode_text(dict(code.files)[code.path]).splitlines())):
         case {"dependencies": listed, "tool": {"skillyard": {"isolated": True}}}:
             return [name for name in listed if not re.match(r"\s*skillyard(?![\w.-])", name, re.IGNORECASE)]
     raise ValueError(
