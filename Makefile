@@ -5,13 +5,18 @@ READY := $(VENV)/.ready
 # The official Agent Protocol client needs pydantic 1, so it cannot share the environment.
 CLIENT := .venv-client
 CLIENT_LOCK := tests/acceptance/client.lock
+LOWEST := .venv-lowest
+# Quick tests that between them use every library that the service depends on.
+QUICK := tests/schema tests/webhooks tests/test_settings.py tests/test_telemetry.py tests/egress tests/vault/test_oauth.py \
+	tests/api/test_agent_protocol.py tests/api/test_artifacts.py tests/api/test_streams.py tests/api/mcp/test_tools.py \
+	tests/skills tests/sources/code tests/store/test_replicas.py tests/operations/test_jobs.py tests/operations/test_metrics.py
 PEERS := mcp fastmcp a2a
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 # Without its bytecode, each process that a test or a benchmark starts would compile every library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test test-postgres lint generate lock bench
+.PHONY: serve test test-postgres test-lowest lint generate lock bench
 
 serve: export SKILLYARD_FALLBACK_MODEL ?= local
 serve: $(READY)
@@ -22,6 +27,12 @@ test: $(READY) $(CLIENT)/.ready
 
 test-postgres:
 	TEST_STORE=postgres $(MAKE) test ARGS="--ignore tests/acceptance/test_packaging.py $(ARGS)"
+
+test-lowest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --editable '.[code,mcp,postgres]' \
+		$$(grep -E '^(hypothesis|pytest[a-z-]*)==' requirements.lock)
+	$(LOWEST)/bin/pytest -n 4 --dist loadfile $(QUICK) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

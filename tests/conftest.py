@@ -1,7 +1,33 @@
+import inspect
 import os
+import re
 from contextlib import AsyncExitStack
+from functools import cache
+from pathlib import Path
 
 import pytest
+
+# What opens the store that TEST_STORE chooses.
+STORE_OPENERS = re.compile(r"\b(serving|Process|skillyard|environment|database_for|entries_of|stored_bytes|Site)\(")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On PostgreSQL, a test that opens no such store would only do again what it did on SQLite."""
+    if os.environ.get("TEST_STORE") == "postgres":
+        kept = {item: None for item in items if _opens_a_store(item)}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = kept
+
+
+def _opens_a_store(item):
+    fixtures = (definitions[-1].func for definitions in item._fixtureinfo.name2fixturedefs.values())
+    local = (function for function in fixtures if function.__module__ != __name__)
+    return "serve" in item.fixturenames or any(map(_names_an_opener, {item.path, *map(inspect.getfile, local)}))
+
+
+@cache
+def _names_an_opener(path):
+    return Path(path).is_relative_to(Path(__file__).parent) and STORE_OPENERS.search(Path(path).read_text()) is not None
 
 
 @pytest.fixture(autouse=True)
