@@ -11,7 +11,6 @@ from litestar.response.streaming import ASGIStreamingResponse
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from skillyard.api.requests import ApiRequest
-from skillyard.core.errors import Unauthorized
 from skillyard.core.events import Event
 from skillyard.core.tasks import Artifact
 from skillyard.core.values import encode
@@ -114,7 +113,9 @@ def until_revoked(request: ApiRequest, stream: ASGIApp) -> Reply:
                 await stream(scope, receive, noting)
         except TimeoutError:
             if not has_begun:
-                raise Unauthorized("The key or token stopped working before the reply began.") from None
+                # Not a 401: the work has begun, and a client would send it again with a new token.
+                headers = [(b"content-type", b"text/event-stream")]
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": b"", "more_body": False})
 
     return Reply(reply)

@@ -23,12 +23,6 @@ SECURITY = {
 }
 
 
-def base_url(request: ApiRequest) -> str:
-    """Where this caller reaches the service."""
-    own = f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
-    return (request.runtime.settings.public_url or own).rstrip("/")
-
-
 async def agent_card(request: ApiRequest, caller: Caller | None) -> JsonObject:
     runtime = request.runtime
     skills = (await list_skills(runtime.catalog.snapshot, runtime.search, caller)).skills if caller else []
@@ -38,7 +32,7 @@ async def agent_card(request: ApiRequest, caller: Caller | None) -> JsonObject:
         "description": f"{BATCHES} Or say in text what you need." if has_model else BATCHES,
         "version": SKILLYARD_VERSION,
         "supportedInterfaces": [
-            {"url": f"{base_url(request)}/a2a", "protocolBinding": "JSONRPC", "protocolVersion": PROTOCOL_VERSION}
+            {"url": f"{request.service_url}/a2a", "protocolBinding": "JSONRPC", "protocolVersion": PROTOCOL_VERSION}
         ],
         "capabilities": {"streaming": True, "pushNotifications": False, "extendedAgentCard": True},
         "defaultInputModes": ["text/plain", "application/json", "*/*"],

@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 from litestar.types import ASGIApp
 from sse_starlette import EventSourceResponse
 
-from skillyard.api.a2a.card import PROTOCOL_VERSION, agent_card, base_url
+from skillyard.api.a2a.card import PROTOCOL_VERSION, agent_card
 from skillyard.api.a2a.messages import Listing, OneTask, Sending, UnsupportedContent, as_input, read_params
 from skillyard.api.a2a.tasks import INPUT_REQUIRED, STATES, WORKING, TaskView, context_of, state_of
 from skillyard.api.replies import Reply, json_reply, stream_reply, until_revoked
@@ -121,7 +121,7 @@ def _error(request_id: Json, raised: SkillyardError) -> JsonObject:
 
 async def _view(request: ApiRequest, task: Task, until: int | None = None, after: int = 0) -> TaskView:
     """The task as it stands or, with `until`, as it went to work after that event."""
-    view = TaskView(task, base_url(request))
+    view = TaskView(task, request.service_url)
     async for event in read_log(request.runtime.engine.services.store, task.task_id, after):
         if event.id > (task.last_event if until is None else until):
             break

@@ -134,8 +134,7 @@ class Chat:
 
     def describe(self, task_id: str, artifact: Artifact) -> JsonObject:
         request, runtime = self._request, self._request.runtime
-        base = (runtime.settings.public_url or str(request.base_url)).rstrip("/")
-        url = f"{base}/ap/v1/agent/tasks/{task_id}/artifacts/{artifact.artifact_id}"
+        url = f"{request.service_url}/ap/v1/agent/tasks/{task_id}/artifacts/{artifact.artifact_id}"
         if request.api_key:
             url += f"?token={runtime.keys.token(request.api_key, task_id)[0]}"
         media_type = mimetypes.guess_type(artifact.file_name)[0] or "application/octet-stream"

@@ -31,6 +31,8 @@ TASK_SECONDS = 0.5
 # How soon a client that is being asked notices that the question was closed elsewhere.
 POLL_SECONDS = 1
 
+_watching: set[asyncio.Task[None]] = set()
+
 
 class ToolCall:
     def __init__(self, peer: Peer, client: Client, params: types.CallToolRequestParams) -> None:
@@ -83,10 +85,17 @@ class ToolCall:
             if self._client.key or not task_id:
                 return
             # With sessions over HTTP, a closed connection is not a cancel. But nobody is left to answer a question.
-            runs_on = self._peer.relay is not None and not self._client.is_modern
-            if runs_on and (self._peer.settings.ask_in_console or (await self._at_rest(task_id)).status != "waiting"):
-                return
-            await self._engine.cancel(self._caller, task_id)
+            if self._peer.relay is None or self._client.is_modern:
+                await self._engine.cancel(self._caller, task_id)
+            elif not self._peer.settings.ask_in_console:
+                # Apart from the request, whose stream must end now if it is the key or token that has ended.
+                _watching.add(watching := asyncio.create_task(self._cancel_if_it_asks(task_id)))
+                watching.add_done_callback(_watching.discard)
+
+    async def _cancel_if_it_asks(self, task_id: str) -> None:
+        with suppress(SkillyardError):
+            if (await self._at_rest(task_id)).status == "waiting":
+                await self._engine.cancel(self._caller, task_id)
 
     def _start(self) -> Submission:
         if self._submission is None:

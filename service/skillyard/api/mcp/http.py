@@ -113,8 +113,14 @@ def _through_sdk(request: ApiRequest, peer: Peer, relay: Relay, message: Json, b
         async def replay() -> Any:
             return unread.pop() if unread else await receive()
 
-        with relay:
-            async with manager.run():
-                await manager.handle_request(dict(scope), replay, relay.sending(send))  # type: ignore[arg-type]
+        try:
+            with relay:
+                async with manager.run():
+                    await manager.handle_request(dict(scope), replay, relay.sending(send))  # type: ignore[arg-type]
+        except asyncio.CancelledError:
+            # The key or token may have ended before the SDK took the call over.
+            if begun:
+                await begun.abandon()
+            raise
 
     return until_revoked(request, serve) if request.wants_events else Reply(serve)

@@ -61,26 +61,26 @@ class Relay:
             if other and other.submission:
                 await self._engine.cancel(self._caller, (await other.submission.stored_place()).task_id)
         elif "method" not in message and is_id(asked := str(message.get("id"))):
-            tenant, entries = self._caller.tenant, self._engine.services.entries
-            slot = await entries.get(tenant, SPACE, asked)
+            account, entries = self._caller.account, self._engine.services.entries
+            slot = await entries.get(account, SPACE, asked)
             if slot and slot.value == self._expected_sender():
-                await entries.swap(tenant, SPACE, asked, encode(message), slot.version)
+                await entries.swap(account, SPACE, asked, encode(message), slot.version)
                 self._engine.services.wakeups.ring(asked)
 
     async def elicit(self, request: JsonObject) -> types.ElicitResult:
-        tenant, services = self._caller.tenant, self._engine.services
+        account, services = self._caller.account, self._engine.services
         asked, unanswered = new_id(), self._expected_sender()
         question = {"jsonrpc": "2.0", "id": asked, **request}
         try:
-            await services.entries.put(tenant, SPACE, asked, unanswered)
+            await services.entries.put(account, SPACE, asked, unanswered)
             with services.wakeups.watch(asked) as wakeup:
                 send = await asyncio.shield(self._stream)
                 frame = b"event: message\r\ndata: %s\r\n\r\n" % encode(question)
                 await send({"type": "http.response.body", "body": frame, "more_body": True})
-                while not (slot := await services.entries.get(tenant, SPACE, asked)) or slot.value == unanswered:
+                while not (slot := await services.entries.get(account, SPACE, asked)) or slot.value == unanswered:
                     await wakeup.wait(POLL_SECONDS)
         finally:
-            await services.entries.delete(tenant, SPACE, asked)
+            await services.entries.delete(account, SPACE, asked)
         reply = msgspec.json.decode(slot.value)
         if "result" not in reply:
             raise MCPError(types.INTERNAL_ERROR, str(dig(reply, "error", "message")))
@@ -90,7 +90,7 @@ class Relay:
         return encode([self._session, self._caller.may_approve])
 
     def _slot(self, request_id: Json) -> tuple[str, str, bytes]:
-        return self._caller.tenant, self._session, encode(request_id)
+        return self._caller.account, self._session, encode(request_id)
 
 
 def offers_forms(elicitation: Json) -> bool:
