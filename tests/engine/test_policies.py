@@ -7,9 +7,9 @@ from email.utils import format_datetime
 
 import pytest
 
-from skillyard import Approval, Context, Limit, Provider, Retry, SkillError, skill
+from skillyard import Approval, Context, Limit, Provider, Retry, SkillError, hook, skill
 from skillyard.testing import Harness
-from tests.support.service import call, outcomes, results, until
+from tests.support.service import call, outcomes, results, serving, until
 
 QUICK = Retry(attempts=3, delay=0.01)
 
@@ -82,6 +82,42 @@ class TestApproval:
         client = await serve(pay)
         resumed = (await answer(client, await client.calls(call("pay", amount=9)), arguments={"amount": 5})).json()
         assert (outcomes(resumed), seen, len(results(resumed)[0]["repairs"])) == ([5], [5, 5, 5], 1)
+
+    async def test_an_edit_is_reported_for_a_call_that_a_crash_cut_short(self, tmp_path):
+        paid, heard = [], []
+
+        @skill(approval=Approval(editable=["amount"]), reconcile="find")
+        async def pay(amount: int) -> int:
+            paid.append(amount)
+            await asyncio.sleep(30)
+
+        @hook("end", skills="pay")
+        async def audit(info) -> None:
+            heard.append(info.arguments)
+
+        skills = pay, audit, skill(lambda arguments, idempotency_key: arguments["amount"], name="find")
+        async with serving(tmp_path, *skills) as client:
+            step = await client.calls(call("pay", amount=9))
+            path = f"/v1/tasks/{step['task_id']}/interactions/{question(step)['interaction_id']}"
+            edit = {"action": "approve", "arguments": {"amount": 5}}
+            await client.post(path, json=edit, headers={"Prefer": "respond-async"})
+            await until(lambda: paid)
+        async with serving(tmp_path, *skills) as client:
+            await client.until_status(step["task_id"], "completed")
+            (entry,) = results((await client.steps(step["task_id"]))[-1])
+        assert (entry["result"], paid, heard) == (5, [5], [{"amount": 5}])
+        assert "amount to 5" in entry["repairs"][0]
+
+    async def test_a_child_that_is_cancelled_while_it_asks_keeps_its_arguments(self, serve, refund):
+        @skill(replayable=True)
+        async def parent(ctx: Context) -> list:
+            return await ctx.call("refund", {"order": "a", "amount": 500})
+
+        client = await serve(parent, refund)
+        task_id = (await client.calls(call("parent")))["task_id"]
+        await client.post(f"/v1/tasks/{task_id}/cancel")
+        (found,) = (await client.ok("GET", "/v1/calls?skill=refund"))["calls"]
+        assert (found["status"], found["arguments"]) == ("cancelled", {"order": "a", "amount": 500})
 
 
 class TestRetry:
@@ -167,6 +203,47 @@ class TestRetry:
         step = await client.calls(call("parent"))
         assert (outcomes(step), await client.events(step["task_id"], "wait.started")) == ([3], [])
 
+    @pytest.mark.parametrize("retry_after", [1e308, "9" * 400, f"Mon, 01 Jan {'9' * 30} 00:00:00 GMT", [], "soon"])
+    async def test_an_absurd_retry_after_breaks_nothing(self, serve, retry_after):
+        made, _ = flaky(9, error=SkillError("Later.", "later", True, {"retry_after": retry_after}), retry=QUICK)
+        assert outcomes(await (await serve(made)).calls(call("flaky"))) == [("failed", "later")]
+
+    async def test_a_question_that_one_try_withdrew_is_asked_again_by_the_next(self, serve):
+        @skill(replayable=True, on_failure="undo", retry=QUICK)
+        async def both(ctx: Context) -> list:
+            return await asyncio.gather(ctx.call("risky"), ctx.call("flaky"))
+
+        client = await serve(both, flaky(1)[0], skill(lambda: "done", name="risky", approval=True))
+        step = await client.calls(call("both"))
+        assert outcomes(step) == [("waiting", None)]
+        assert outcomes((await answer(client, step)).json()) == [["done", 2]]
+
+    async def test_a_child_that_runs_again_has_its_callback_open_again(self):
+        urls = []
+
+        @skill(replayable=True)
+        async def render(ctx: Context) -> str:
+            callback = await ctx.callback()
+            urls.append(callback.url)
+            if len(urls) == 1:
+                raise SkillError("The farm is busy.", retryable=True)
+            return await callback.result()
+
+        @skill(replayable=True, retry=QUICK)
+        async def job(ctx: Context) -> str:
+            return await ctx.call("render")
+
+        assert (await Harness([render], answers=["frames"]).run(job), len(set(urls))) == ("frames", 1)
+
+    async def test_a_waiting_child_is_not_tried_again_once_its_parent_has_timed_out(self, serve):
+        @skill(replayable=True, timeout=0.3)
+        async def parent(ctx: Context) -> None:
+            await asyncio.gather(ctx.call("risky"), ctx.call("slow"))
+
+        risky = skill(lambda: 1, name="risky", approval=True, retry=Retry(delay=100))
+        step = await (await serve(parent, risky, Gauge().skill("slow", 30))).calls(call("parent"))
+        assert outcomes(step) == [("unknown", "timeout")]
+
     async def test_a_provider_and_a_harness_retry_too(self):
         assert await Provider([flaky(2, retry=QUICK)[0]]).execute("flaky") == 3
         assert await Harness().run(flaky(2, retry=Retry(delay=100))[0]) == 3
@@ -235,6 +312,32 @@ class TestLimit:
 
         client = await serve(parent, Gauge().skill("child", limit=limit))
         assert outcomes(await client.calls(call("parent"), call("parent"))) == [7, 7]
+
+    async def test_a_call_that_is_entered_again_for_its_childs_turn_does_not_take_that_turn(self, serve):
+        limit, gauge = Limit("pay", per_second=1, concurrent=1, wait=8), Gauge()
+
+        @skill(limit=limit, replayable=True)
+        async def parent(ctx: Context) -> list:
+            return [await ctx.call("child", {"number": number}) for number in range(2)]
+
+        client = await serve(parent, gauge.skill("child", 0, limit=limit))
+        assert outcomes(await client.calls(call("parent"))) == [[0, 1]]
+        assert gauge.times[1] - gauge.times[0] >= 1
+
+    async def test_a_call_that_is_half_done_and_finds_no_room_is_not_to_be_called_anew(self, serve):
+        limit, gauge = Limit("pay", concurrent=1, wait=0.1), Gauge()
+
+        @skill(limit=limit, replayable=True)
+        async def parent(ctx: Context) -> None:
+            await ctx.call("flaky")
+            await ctx.ask("Go on?")
+
+        client = await serve(parent, flaky(0)[0], gauge.skill("holder", 60, limit=limit))
+        step = await client.calls(call("parent"))
+        await client.post(f"/v1/tasks/{await client.create_task(calls=[call('holder')])}/run")
+        await until(lambda: gauge.now)
+        error = results((await answer(client, step)).json())[0]["error"]
+        assert (error["code"], error["retryable"], "already made calls" in error["message"]) == ("busy", False, True)
 
     async def test_a_slot_is_given_up_during_a_wait_and_kept_by_an_overdue_thread(self, serve):
         limit, ending = Limit("pay", concurrent=1, wait=0.5), threading.Event()
@@ -408,6 +511,42 @@ class TestUndo:
         calls = call("plain", "p", ending="well"), call("fail", after=["p"])
         step = await (await serve(*trip.skills)).calls(*calls, on_failure="undo")
         assert (outcomes(step)[0], trip.log) == (UNDONE, ["flight", "hotel", "-hotel", "-flight"])
+
+    async def test_a_failed_call_says_what_the_batchs_undo_did_with_its_children(self, serve):
+        @skill
+        async def journey(ctx: Context) -> None:
+            await ctx.call("book", {"what": "flight"})
+            await ctx.call("book", {"what": "final"})
+            await ctx.call("fail")
+
+        client = await serve(journey, *Trip(approval=True).skills)
+        step = await client.calls(call("journey"), on_failure="undo")
+        for _ in range(2):
+            step = (await answer(client, step)).json()
+        message = results(step)[0]["error"]["message"]
+        assert message == "Sold out. These were then undone: book. These could not be undone: book."
+
+    async def test_an_undone_call_names_the_children_whose_effect_stands(self, serve):
+        @skill
+        async def journey(ctx: Context) -> None:
+            for name, arguments in ("mail", {}), ("book", {"what": "flight"}):
+                await ctx.call(name, arguments)
+
+        client = await serve(journey, skill(lambda: 1, name="mail"), *Trip().skills)
+        step = await client.calls(call("journey"), call("fail"), mode="sequential", on_failure="undo")
+        message = results(step)[0]["error"]["message"]
+        assert (outcomes(step)[0], "no effect" in message) == (UNDONE, False)
+        assert message.endswith("These have no undo, and stand: mail.")
+
+    async def test_a_skill_that_was_undone_names_a_child_that_is_unknown(self, serve):
+        @skill(on_failure="undo")
+        async def journey(ctx: Context) -> None:
+            await ctx.call("book", {"what": "flight"})
+            await asyncio.gather(ctx.call("hang"), ctx.call("fail"))
+
+        client = await serve(journey, Gauge().skill("hang", 30, timeout=0.3), *Trip().skills)
+        message = results(await client.calls(call("journey")))[0]["error"]["message"]
+        assert message.endswith("These were then undone: book. These may or may not have happened: hang.")
 
     @pytest.mark.parametrize("nested", [False, True])
     async def test_after_a_cancel_an_undo_may_wait_and_an_unknown_call_is_left(self, serve, nested):

@@ -12,6 +12,7 @@ from skillyard.core.calls import CallResult, CallStatus
 from skillyard.core.errors import Error, Interrupted, PartFailed, SkillError, SkillyardError, Unavailable
 from skillyard.core.events import CallFinished, CallSettling
 from skillyard.core.images import Image, Presented, images_in
+from skillyard.core.interactions import Answer
 from skillyard.core.redaction import Redactor
 from skillyard.core.values import Json, JsonObject, encode, shorten
 from skillyard.engine.call.active import ActiveCall, Crashed, Skipped, Stopped, Waiting
@@ -20,6 +21,7 @@ from skillyard.engine.services import Services
 from skillyard.engine.step.active import ActiveStep
 from skillyard.engine.task.client_skills import CLIENT
 from skillyard.engine.task.files import read_bytes
+from skillyard.engine.wait.questions import APPROVAL, edit_notes
 from skillyard.engine.wait.waits import withdraw_waits
 from skillyard.schema import normalise
 
@@ -167,10 +169,15 @@ async def _as_json(step: ActiveStep, value: object) -> Json:
 def failure(call: ActiveCall, raised: BaseException) -> Outcome:
     if isinstance(raised, Waiting):
         return Outcome(_entry(call, "waiting", None))
-    may_replay = (
-        isinstance(raised, PartFailed) and raised.retryable and call.skill is not None and call.skill.repeatable
-    )
+    is_part = isinstance(raised, PartFailed) or _is_refused_halfway(call, raised)
+    is_passing = is_part and isinstance(raised, SkillyardError) and raised.retryable
+    may_replay = is_passing and call.skill is not None and call.skill.repeatable
     return Outcome(_entry(call, *_classify(call, raised)), may_replay=may_replay)
+
+
+def _is_refused_halfway(call: ActiveCall, raised: BaseException) -> bool:
+    """It made children earlier, and now could not be entered again, as when its limit has no room."""
+    return call.began_at is None and call.step.replay.has_children(call.id) and not isinstance(raised, Stopped)
 
 
 def waiting(call: ActiveCall) -> Outcome:
@@ -197,6 +204,9 @@ def _classify(call: ActiveCall, raised: BaseException) -> tuple[CallStatus, Erro
     elif isinstance(raised, Interrupted):
         if harmless:
             return "failed", msgspec.structs.replace(error, retryable=True)
+    elif _is_refused_halfway(call, raised):
+        message = f"{error.message} It had already made calls of its own, which stand unless they were undone."
+        return "failed", Error(error.code, message, error.retryable and harmless, error.details)
     elif call.began_at and not harmless and (isinstance(raised, PartFailed) or not isinstance(raised, SkillError)):
         # Calling it again would repeat whatever it had done before that part failed.
         return "failed", msgspec.structs.replace(error, retryable=False)
@@ -241,6 +251,8 @@ def record_outcome(call: ActiveCall, outcome: Outcome) -> None:
     elif step.task.progress.interactions or step.task.progress.waits:
         for ending in withdraw_waits(step.writer, call.id, step.body.step_id):
             step.replay.note(ending)
+    if step.replay.waits and call.began_at is None:
+        _recall_edit(call, entry)
     if call.skill and call.skill.retry and entry.attempts is UNSET:
         entry.attempts = record.attempts if record else 0
     finished = _as_event(CallFinished, call, entry)
@@ -250,6 +262,15 @@ def record_outcome(call: ActiveCall, outcome: Outcome) -> None:
     if entry.redacted:
         record.real_result = outcome.value
     step.emit("call.finished", finished)
+
+
+def _recall_edit(call: ActiveCall, entry: CallResult) -> None:
+    """A call that ran with edited arguments may end, after a crash or a cancel, without passing its approval again."""
+    approval, record = call.step.replay.waits.get((call.id, "question", APPROVAL)), call.record
+    answer = approval and approval.ending
+    if isinstance(answer, Answer) and answer.arguments and record and record.started:
+        call.arguments = record.started.arguments
+        entry.repairs = list(dict.fromkeys([*edit_notes(answer), *entry.repairs]))
 
 
 def record_settling(call: ActiveCall, outcome: Outcome) -> None:

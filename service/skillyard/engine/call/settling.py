@@ -37,15 +37,18 @@ async def close_children(call: ActiveCall, outcome: Outcome, run_call: RunCall) 
 
 
 def _orphan(parent: ActiveCall, record: CallRecord) -> ActiveCall:
-    arguments = record.started.arguments if record.started else {}
+    arguments = record.started.arguments if record.started else record.asked_with
     child = aside(parent, parent.id, Call(record.id, record.name, arguments))
     child.request_digest = record.request_digest
     if record.was_cut_short:
-        child.stop("interrupted", "The service stopped")
+        code, cause = "interrupted", "The service stopped"
     elif parent.stopped:
-        child.stop(parent.stopped.code, parent.stopped.message)
+        code, cause = parent.stopped.code, parent.stopped.message
     else:
-        child.stop("cancelled", "Its parent ended")
+        code, cause = "cancelled", "Its parent ended"
+    # Its scope too, or a timeout would pass for the child's own, and be tried again.
+    for stopped in filter(None, (child, child.parent)):
+        stopped.stop(code, cause)
     return child
 
 

@@ -43,6 +43,8 @@ class CallRecord:
     parent_id: str | None
     request_digest: str | UnsetType = UNSET
     started: CallStarted | None = None
+    # The arguments, as they are shown, of one that has not started.
+    asked_with: Json = None
     # Whether the try that `started` began is still open: running, or paused inside its code.
     is_open: bool = False
     attempts: int = 0
@@ -112,7 +114,7 @@ class Replay:
             case CallStarted():
                 record = self._record(data)
                 record.started, record.is_open, record.entry, record.attempts = data, True, None, data.attempt
-                record.request_digest = data.request_digest
+                record.request_digest, record.asked_with = data.request_digest, None
                 if self.waits:
                     self._forget_pauses(data.id)
             case CallResolved():
@@ -138,6 +140,8 @@ class Replay:
     def note_finished(self, finished: CallFinished, entry: CallResult) -> CallRecord:
         record = self._record(finished)
         record.entry, record.request_digest = entry, finished.request_digest or record.request_digest
+        if finished.arguments is not UNSET:
+            record.asked_with = finished.arguments
         if entry.status != "waiting":
             self._finishes += 1
             record.is_open, record.finished_at = False, self._finishes

@@ -22,7 +22,7 @@ from skillyard.core.waits import Ending
 from skillyard.engine.call.active import ActiveCall, Waiting
 from skillyard.engine.call.batch import Batch
 from skillyard.engine.call.outcome import safe_error, unexpected
-from skillyard.engine.call.policies import undo_children
+from skillyard.engine.call.policies import undo_batch
 from skillyard.engine.call.port import invoke
 from skillyard.engine.call.run import run_call
 from skillyard.engine.call.settling import MAX_RECOVERIES
@@ -152,7 +152,7 @@ class _Run:
         self._step.plan.is_undoing = True
         self._step.save()
         try:
-            await undo_children(root, None, partial(run_call, invoke=invoke))
+            await undo_batch(root, partial(run_call, invoke=invoke))
         except Waiting:
             return True
         return False

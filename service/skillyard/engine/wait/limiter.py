@@ -55,11 +55,12 @@ class Shared(NamedTuple):
 
 
 class Ticket:
-    """A call's place in a queue, and then its turn. Without `needs_slot` it counts only towards the rate."""
+    """A call's place in a queue, and then its turn. Only one that `is_start` counts towards the rate."""
 
     def __init__(self, queue: "_Queue", key: str, needs_slot: bool) -> None:
         self.key = key
         self.needs_slot = needs_slot
+        self.is_start = True
         self.on_turn: Callable[[], None] | None = None
         self.queued_at = time.time()
         self.granted_at: float | None = None
@@ -72,7 +73,8 @@ class Ticket:
 
     def start(self) -> None:
         self._queue.starting.discard(self)
-        self._queue.starts.append(time.time())
+        if self.is_start:
+            self._queue.starts.append(time.time())
         self._queue.wake()
 
     def leave(self) -> None:
@@ -189,7 +191,7 @@ class _Queue:
         own = _Share(
             self._shared.store.process_id,
             len(self.running) + sum(ticket.needs_slot for ticket in chosen),
-            len(self.starting) + len(chosen),
+            len(self.starting) + sum(ticket.is_start for ticket in chosen),
             next((ticket.queued_at for ticket in queued if ticket not in chosen), None),
             stored.seen if stored and now - stored.seen < RENEW_SECONDS else now,
         )
@@ -212,17 +214,19 @@ class _Queue:
         oldest = min((share.queued_since for share in fresh if share.queued_since), default=math.inf)
         chosen: list[Ticket] = []
         for ticket in queued:
-            if len(chosen) >= may_start:
-                break
+            if ticket.is_start and may_start < 1:
+                continue
             # One that needs no slot works for a call that holds one, and must not queue behind those that want it.
             if not ticket.needs_slot or (slots > 0 and ticket.queued_at < oldest + FAIRNESS_SECONDS):
                 chosen.append(ticket)
                 slots -= ticket.needs_slot
+                may_start -= ticket.is_start
         return chosen
 
     def _grant(self, ticket: Ticket) -> None:
         ticket.granted_at = time.time()
-        self.starting.add(ticket)
+        if ticket.is_start:
+            self.starting.add(ticket)
         if ticket.needs_slot:
             self.running.add(ticket)
         ticket.granted.set()

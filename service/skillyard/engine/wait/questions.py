@@ -9,7 +9,7 @@ from skillyard.core.errors import Forbidden, Interrupted, InvalidRequest, SkillE
 from skillyard.core.interactions import Answer, Interaction, InteractionKind
 from skillyard.core.permissions import Caller, Grants
 from skillyard.core.redaction import redactor_for
-from skillyard.core.values import Json, JsonObject, digest, encode, new_id
+from skillyard.core.values import Json, JsonObject, digest, encode, new_id, shorten
 from skillyard.engine.call.active import ActiveCall
 from skillyard.engine.task.writer import TaskWriter
 from skillyard.engine.wait.text import fallback_text
@@ -77,6 +77,12 @@ async def ask(call: ActiveCall, number: int, question: Question, in_place: bool 
             raise Interrupted(f"The client gave no result for {asked.name} in time.", "expired")
         raise SkillError(f"Nobody answered in time: {asked.title}", "expired")
     return answer
+
+
+def edit_notes(answer: Answer) -> list[str]:
+    who = answer.answered_by or "The approver"
+    changes = (answer.arguments or {}).items()
+    return [f"{who} changed {name} to {shorten(encode(value).decode(), 200)}." for name, value in changes]
 
 
 def checked_answer(writer: TaskWriter, asked: Interaction, caller: Caller, decision: Decision) -> Answer:

@@ -25,6 +25,9 @@ def find_wait(call: ActiveCall, kind: str, number: int, make: Callable[[], AnyWa
                 f"A call may wait {step.services.limits.child_calls} times, and no more.", "limit_exceeded"
             )
         step.open_wait(make())
+    elif (earlier := step.replay.waits[key]).ending and earlier.ending.action == "withdraw":
+        # It was closed with the call, which its parent's next try runs again. A callback keeps its address.
+        step.open_wait(earlier.wait if isinstance(earlier.wait, Wait) else make())
     return step.replay.waits[key]
 
 

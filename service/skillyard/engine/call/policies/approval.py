@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from skillyard.catalog.snapshot import Registered
 from skillyard.core.policies import Approval, RemoteCondition
 from skillyard.core.skills import Skill
-from skillyard.core.values import Json, encode, shorten
+from skillyard.core.values import Json
 from skillyard.engine.call.active import ActiveCall
-from skillyard.engine.wait.questions import APPROVAL, Question, ask
+from skillyard.engine.wait.questions import APPROVAL, Question, ask, edit_notes
 
 logger = logging.getLogger("skillyard.calls")
 
@@ -25,10 +25,8 @@ async def await_approval(call: ActiveCall, registered: Registered) -> None:
     answer = await ask(call, APPROVAL, Question("confirmation", f"Run {skill.name}?", editable=editable))
     if answer.arguments:
         call.arguments, _ = registered.parameters.accept(call.arguments | answer.arguments)
-        for name, value in answer.arguments.items():
-            call.note(
-                f"{answer.answered_by or 'The approver'} changed {name} to {shorten(encode(value).decode(), 200)}."
-            )
+        for note in edit_notes(answer):
+            call.note(note)
 
 
 def needs_approval(skill: Skill, globs: Sequence[str], arguments: Json = None) -> bool:

@@ -29,6 +29,7 @@ async def take_turn(call: ActiveCall) -> None:
         raise _busy(call.limit)
     needs_slot = limit.name not in call.slots
     ticket = ticket_for(step.writer, limit, call.id, needs_slot)
+    ticket.is_start = not _is_back_for_descendant(call, limit)
     if not ticket.granted.is_set():
         await call.unless_stopped(ticket.considered.wait())
     if not ticket.granted.is_set() and call.limit.wait and not call.stopped:
@@ -46,6 +47,15 @@ async def take_turn(call: ActiveCall) -> None:
     call.ticket, call.slots = ticket, call.slots | {limit.name}
     if meter := step.services.meter:
         meter.call_queued(limit.name, time.time() - ticket.queued_at)
+
+
+def _is_back_for_descendant(call: ActiveCall, limit: Limit) -> bool:
+    """If that counted towards the rate, the call would use up each turn that it was entered again to pass on."""
+    return call.was_entered and any(
+        isinstance(it.wait, Wait) and it.wait.limit and it.wait.limit.name == limit.name
+        for (call_id, _, _), it in call.step.replay.waits.items()
+        if it.ending and it.ending.action == "release" and call_id.startswith(f"{call.id}/")
+    )
 
 
 async def giving_up_turn(call: ActiveCall, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
@@ -69,5 +79,5 @@ async def _granted(ticket: Ticket, seconds: float) -> None:
 
 
 def _busy(limit: Limit) -> SkillError:
-    message = f"The limit {limit.name!r} had no room within {limit.wait:g} s, so the call did not start."
+    message = f"The limit {limit.name!r} had no room for the call within {limit.wait:g} s."
     return SkillError(message, "busy", retryable=True)

@@ -79,9 +79,9 @@ def _pause(retry: Retry, attempt: int, error: Error) -> float:
 def _retry_after(error: Error) -> float:
     """In seconds, or as an HTTP date."""
     value = error.details.get("retry_after") if isinstance(error.details, dict) else None
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, OverflowError):
         return float(value or 0)
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, OverflowError):
         moment = parsedate_to_datetime(str(value))
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - now()).total_seconds()
     return 0

@@ -1,6 +1,6 @@
 """Undoing the calls of a batch that did not go through, the last to finish first."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -12,10 +12,7 @@ from skillyard.engine.call.active import ActiveCall, Waiting
 from skillyard.engine.call.outcome import Outcome, real_result, record_settling, waiting
 from skillyard.engine.call.settling import RunCall, aside, real_arguments, run_aside
 from skillyard.engine.log.replay import UNDO, CallRecord, Replay
-
-UNDONE = Error(
-    "undone", "The call succeeded, and was then undone because its batch did not go through. It has no effect now."
-)
+from skillyard.engine.step.active import ActiveStep
 
 
 async def undoing(call: ActiveCall, run: Callable[[], Awaitable[Outcome]], run_call: RunCall) -> Outcome:
@@ -27,7 +24,17 @@ async def undoing(call: ActiveCall, run: Callable[[], Awaitable[Outcome]], run_c
         await undo_children(call, call.id, run_call)
     except Waiting:
         return waiting(call)
-    return _with_account(call, outcome)
+    entry = _with_account(call.step.replay, outcome.entry)
+    return outcome if entry is outcome.entry else Outcome(entry)
+
+
+async def undo_batch(root: ActiveCall, run_call: RunCall) -> None:
+    """As `undo_children`, for a step's own calls. One that had failed gets an account of its children."""
+    await undo_children(root, None, run_call)
+    replay = root.step.replay
+    for record in replay.children(None):
+        if (entry := record.entry) and entry.status != "undone" and (told := _with_account(replay, entry)) is not entry:
+            _amend(root.step, record, told)
 
 
 async def undo_children(owner: ActiveCall, parent_id: str | None, run_call: RunCall) -> None:
@@ -58,11 +65,8 @@ async def _undo(owner: ActiveCall, record: CallRecord, entry: CallResult, run_ca
         error = next((child.undo_error for child in below if child.undo_error), None)
         if error is None and not any(child.status == "undone" for child in below):
             return
-    entry = replace(entry, undo_error=error) if error else replace(entry, status="undone", error=UNDONE)
-    finished = CallFinished.of(
-        entry, parent_id=record.parent_id, request_digest=record.request_digest, batch=step.plan.since
-    )
-    step.record("call.finished", finished)
+    changes = {"undo_error": error} if error else {"status": "undone", "error": _undone(step.replay, record)}
+    _amend(step, record, replace(entry, **changes))
     if name and error and (meter := step.services.meter):
         meter.undo_failed(record.name)
 
@@ -85,15 +89,50 @@ async def _run_undo(
     return outcome.entry.error
 
 
-def _with_account(call: ActiveCall, outcome: Outcome) -> Outcome:
+def _undone(replay: Replay, record: CallRecord) -> Error:
+    """A call that has no undo of its own is undone only as far as its children were."""
+    left = "" if record.started and record.started.undo else _left_over(replay, record.id)
+    message = "The call succeeded, and was then undone because its batch did not go through."
+    return Error("undone", message + (left or " It has no effect now."))
+
+
+def _with_account(replay: Replay, entry: CallResult) -> CallResult:
     """Whoever reads only this call's error must learn what became of its children."""
-    entries = [child.entry for child in _succeeded(call.step.replay, call.id) if child.entry]
-    undone = ", ".join(entry.name for entry in entries if entry.status == "undone")
-    stuck = ", ".join(entry.name for entry in entries if entry.undo_error)
-    if outcome.entry.error is None or not (undone or stuck):
-        return outcome
-    account = (f" These were then undone: {undone}." if undone else "") + (
-        f" These could not be undone: {stuck}." if stuck else ""
+    below = [child.entry for child in _succeeded(replay, entry.id) if child.entry]
+    account = _listed("These were then undone", (it.name for it in below if it.status == "undone"))
+    account += _listed("These could not be undone", (it.name for it in below if it.undo_error))
+    if entry.error is None or not account or account in entry.error.message:
+        return entry
+    message = entry.error.message + account + _left_over(replay, entry.id)
+    return replace(entry, error=replace(entry.error, message=message))
+
+
+def _left_over(replay: Replay, parent_id: str) -> str:
+    leaves = list(_without_undo(replay, parent_id))
+    standing = _listed("These have no undo, and stand", (it.name for it in leaves if it.status == "succeeded"))
+    return standing + _listed(
+        "These may or may not have happened", (it.name for it in leaves if it.status == "unknown")
     )
-    error = replace(outcome.entry.error, message=outcome.entry.error.message + shorten(account, 1000))
-    return Outcome(replace(outcome.entry, error=error))
+
+
+def _without_undo(replay: Replay, parent_id: str) -> Iterator[CallResult]:
+    """The calls below that no undo has dealt with, and that made none of their own."""
+    for child in replay.children(parent_id):
+        if child.entry is None or f"{child.id}/{UNDO}" in replay.calls:
+            continue
+        if replay.children(child.id):
+            yield from _without_undo(replay, child.id)
+        else:
+            yield child.entry
+
+
+def _listed(heading: str, names: Iterable[str]) -> str:
+    listed = ", ".join(names)
+    return f" {heading}: {shorten(listed, 500)}." if listed else ""
+
+
+def _amend(step: ActiveStep, record: CallRecord, entry: CallResult) -> None:
+    finished = CallFinished.of(
+        entry, parent_id=record.parent_id, request_digest=record.request_digest, batch=step.plan.since
+    )
+    step.record("call.finished", finished)
