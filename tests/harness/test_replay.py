@@ -256,6 +256,20 @@ async def test_large_results_and_arguments_are_compared_whole(day):
     assert await day.replay([now, count]) == ["many: The result at /2000 was 0, and is 1."]
 
 
+async def test_a_fork_has_its_sources_files_and_runs_none_of_the_calls_that_it_inherited(day):
+    skills = [day.skill("before", idempotent=True), day.skill("after", idempotent=True)]
+    async with serving(day.folder / "data", *skills, bundled=True) as client:
+        source = await client.create_task()
+        await client.step(source, calls=[call("before"), call("write_file", path="a.txt", content="kept")])
+        fork = (await client.ok("POST", f"/v1/tasks/{source}/fork"))["task_id"]
+        step = await client.step(fork, calls=[call("after"), call("read_file", path="a.txt")])
+        (day.folder / "day.jsonl").write_bytes((await client.get(f"/v1/tasks/{fork}/export")).content)
+    assert "kept" in str(outcomes(step))
+    for approver in None, lambda _: Decision("deny"):
+        day.effects.clear()
+        assert (await day.replay(skills, approver=approver), day.effects) == ([], ["after"])
+
+
 @pytest.mark.parametrize("action", ["approve", "deny"])
 async def test_live_runs_effects_and_asks_again_but_never_with_redacted_arguments(day, action):
     skills = [day.skill("charge", approval=True), day.skill("note"), day.skill("login", idempotent=True)]

@@ -33,6 +33,7 @@ class Recording(Struct, dict=True):
     created_at: datetime
     events: list[Event[msgspec.Raw]]
     files: dict[str, bytes] = {}
+    user: str | None = None
 
     @cached_property
     def calls(self) -> list[RecordedCall]:
@@ -93,7 +94,7 @@ class ScratchTask:
     def __init__(self, engine: Engine, recording: Recording, is_live: bool) -> None:
         given = {key: value for key, value in recording.additional_input.items() if key not in _LEFT_OUT}
         self.task = Task(recording.task_id, recording.tenant, recording.input, given, recording.created_at, lease=1)
-        self.task.progress = Progress(FORMAT)
+        self.task.progress, self.task.user = Progress(FORMAT), recording.user
         self.engine = engine
         self.caller = Caller(recording.tenant)
         self._files = recording.files

@@ -13,7 +13,7 @@ from skillyard.core.permissions import Caller
 from skillyard.core.store import task_space
 from skillyard.core.tasks import Task, TaskStatus
 from skillyard.core.values import JsonObject, encode
-from skillyard.engine import STATE_PREFIX, Services
+from skillyard.engine import STATE_PREFIX, Services, read_chunks
 from skillyard.trajectories.messages import read_trajectory
 
 EVENTS_PER_READ = 256
@@ -24,6 +24,7 @@ class ExportedTask(Struct):
 
     task_id: str
     tenant: str
+    user: str | None
     input: str
     additional_input: JsonObject
     created_at: datetime
@@ -49,7 +50,7 @@ async def export_task(services: Services, caller: Caller, task: Task) -> AsyncIt
     yield b'],"files":{'
     for number, artifact in enumerate((await services.store.artifacts([task.task_id])).get(task.task_id, ())):
         yield b"," * bool(number) + encode(artifact.artifact_id) + b':"'
-        async for piece in _base64(services.blobs.read(task.task_id, artifact.artifact_id)):
+        async for piece in _base64(read_chunks(services, task.task_id, artifact.artifact_id)):
             yield piece
         yield b'"'
     yield b"}}\n"
