@@ -181,6 +181,26 @@ class TestRetry:
         assert outcomes(await client.calls(call("both"))) == [[1, 3]]
         assert (len(first_tries), len(second_tries)) == (1, 3)
 
+    async def test_a_child_that_its_parent_had_already_repeated_does_not_run_a_third_time(self):
+        (charge, charges), (ship, _) = flaky(1, "charge"), flaky(1, "ship")
+
+        @skill(replayable=True, retry=QUICK)
+        async def order(ctx: Context) -> int:
+            try:
+                await ctx.call("charge")
+            except SkillError:
+                await ctx.call("charge")
+            return await ctx.call("ship")
+
+        assert (await Provider([order, charge, ship]).execute("order"), len(charges)) == (2, 2)
+
+    async def test_of_two_like_children_side_by_side_the_one_that_failed_runs_again(self):
+        @skill(replayable=True, retry=QUICK)
+        async def both(ctx: Context) -> list:
+            return await asyncio.gather(ctx.call("flaky"), ctx.call("flaky"))
+
+        assert await Provider([both, flaky(1)[0]]).execute("both") == [3, 2]
+
     async def test_a_parent_that_cannot_be_entered_again_is_not_tried_again(self, serve):
         child, tries = flaky(0)
 

@@ -51,6 +51,8 @@ class CallRecord:
     settling: CallResult | None = None
     entry: CallResult | None = None
     first_failure: CallResult | None = None
+    # How many calls of the batch had finished when this one was first heard of, and when it finished.
+    asked_at: int = 0
     finished_at: int = 0
     # Where the log has them redacted, the real values last as long as the step does.
     real_arguments: Json = UNSET
@@ -177,7 +179,7 @@ class Replay:
     def _record(self, data: CallStarted | CallFinished | CallRetrying) -> CallRecord:
         record = self.calls.get(data.id)
         if record is None:
-            record = self.calls[data.id] = CallRecord(data.id, data.name, data.parent_id)
+            record = self.calls[data.id] = CallRecord(data.id, data.name, data.parent_id, asked_at=self._finishes)
             self._children.setdefault(data.parent_id, []).append(record)
         return record
 
@@ -186,7 +188,7 @@ class Replay:
         record.is_open, record.attempts = False, 0
         record.entry = record.settling = record.first_failure = None
         self._forget_pauses(record.id)
-        for child in self.children(record.id):
+        for child in _not_made_good(self.children(record.id)):
             error = child.entry and child.entry.error
             is_safe = child.started is not None and (child.started.repeatable or not self.children(child.id))
             if child.started is None or (error and error.retryable and is_safe):
@@ -201,6 +203,16 @@ class Replay:
         for record in self.children(None):
             if record.entry and record.entry.status == "skipped" and record.entry.error and record.entry.error.details:
                 record.entry = None
+
+
+def _not_made_good(children: list[CallRecord]) -> Iterator[CallRecord]:
+    """Leaves out a child that its parent's code asked for again once it had failed, and that then succeeded.
+
+    Code has its children numbered. A flow names its own, and never asks for one again.
+    """
+    done = [it for it in children if it.entry and it.entry.status == "succeeded" and it.id.rpartition("/")[2].isdigit()]
+    last_done = {child.request_digest: child.asked_at for child in done}
+    return (child for child in children if last_done.get(child.request_digest, -1) < child.finished_at)
 
 
 def lineage(call_id: str) -> list[str]:
