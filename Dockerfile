@@ -1,7 +1,7 @@
 FROM python:3.11-slim-bookworm AS build
 
 # Add "local" for the embedded model.
-ARG EXTRAS=mcp,postgres
+ARG EXTRAS=code,mcp,postgres
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md LICENSE ./

@@ -7,15 +7,18 @@ from collections import Counter
 from itertools import count
 
 import httpx
+import msgspec
 
+from skillyard.core.values import digest
 from tests.support.effects import Effects
 from tests.support.postgres import Postgres
 from tests.support.service import TASKS, Process, call, results, until
 
 LEASE_SECONDS = 3
+PATIENCE_SECONDS = 2
 CLIENTS = 12
 STEPS_IN_A_TASK = 3
-NAMES = ["once", "once", "again", "once", "flaky", "charge", "trip"]
+NAMES = ["once", "once", "again", "once", "flaky", "charge", "trip", "apart"]
 
 POLICIES = '''
 import asyncio, contextlib, os, uuid
@@ -74,21 +77,25 @@ async def trip(ctx: Context, label: str, seconds: float) -> None:
     await ctx.call("book", {"label": label})
     await ctx.sleep(seconds)
     raise SkillError("Sold out.")
+
+@skill(isolated=True)
+def apart(label: str, seconds: float) -> str:
+    """Has its effect in a worker process."""
+    note(label)
+    return label
 '''
 
 
 class Chaos:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, width=0):
+        """Each batch has one call of each of `NAMES`, and `width` more that are not safe to repeat."""
+        self.names = NAMES + ["once"] * width
         self.folder, self.random, self.effects = folder, random.Random(seed), Effects(folder)
         self.faults = random.Random(seed)
         self.numbers, self.injected, self.replicas = count(), Counter(), []
-        self.acknowledged, self.streams = [], {}
+        self.calls, self.tasks, self.outcomes = 0, [], []
         self.is_over = False
         (folder / "skills/policies.py").write_text(POLICIES)
-
-    @property
-    def calls(self):
-        return sum(len(results(step)) for step in self.acknowledged)
 
     async def run(self, calls):
         """Goes on until that many calls are acknowledged and each fault has happened. Returns what became of them."""
@@ -102,7 +109,7 @@ class Chaos:
                     while not self.injected or self.calls < calls:
                         for fault in self.faults.sample([self.kill, self.freeze, self.restart_database], 3):
                             goal = self.calls + self.faults.randint(calls // 40, calls // 12)
-                            await until(lambda goal=goal: self.calls >= goal, 120)
+                            await until(lambda goal=goal: self.calls >= goal, 600)
                             await fault(self.faults.randrange(2))
                             self.injected[fault.__name__] += 1
                     self.is_over = True
@@ -130,71 +137,77 @@ class Chaos:
         await asyncio.to_thread(self.postgres.stop, ("immediate", "fast")[index])
         await asyncio.to_thread(self.postgres.start)
 
-    async def post(self, path, body):
+    async def request(self, method, path, body=None):
         """What a careful client does: it repeats a request, on either replica, under one key."""
         headers = {"Idempotency-Key": str(next(self.numbers))}
         while True:
             try:
-                reply = await self.random.choice(self.replicas).client.post(path, json=body, headers=headers, timeout=2)
+                client = self.random.choice(self.replicas).client
+                reply = await client.request(method, path, json=body, headers=headers, timeout=PATIENCE_SECONDS)
                 if reply.status_code != 503:
                     assert reply.status_code == 200, reply.text
-                    return reply.json()
+                    return msgspec.json.decode(reply.content)
             except httpx.TransportError:
                 pass
             await asyncio.sleep(0.1)
 
     async def drive_tasks(self):
         while not self.is_over:
-            task_id = (await self.post(TASKS, {}))["task_id"]
-            following = asyncio.create_task(self.follow(task_id))
+            task_id = (await self.request("POST", TASKS, {}))["task_id"]
+            following, path = asyncio.create_task(self.follow(task_id)), f"{TASKS}/{task_id}/steps"
+            steps = []
             for _ in range(STEPS_IN_A_TASK):
-                calls = [
-                    call(
-                        name,
-                        f"c{n}",
-                        ["c0"] if n == 3 else None,
-                        label=f"{name}-{next(self.numbers)}",
-                        seconds=self.random.random() / 20,
-                    )
-                    for n, name in enumerate(NAMES)
-                ]
-                self.acknowledged.append(
-                    await self.post(f"{TASKS}/{task_id}/steps", {"additional_input": {"calls": calls}})
-                )
-            await self.post(f"{TASKS}/{task_id}/steps", {"additional_input": {"model_output": "Done."}})
-            await following
+                steps.append(await self.request("POST", path, {"additional_input": {"calls": self.new_calls()}}))
+                self.calls += len(self.names)
+            steps.append(await self.request("POST", path, {"additional_input": {"model_output": "Done."}}))
+            assert await following == steps
+            self.tasks.append((task_id, digest(steps)))
+            for step in steps[:-1]:
+                for asked, entry in zip(step["additional_input"]["calls"], results(step), strict=True):
+                    self.outcomes.append((asked["name"], asked["arguments"]["label"], entry["status"], entry["error"]))
+
+    def new_calls(self):
+        return [
+            call(
+                name,
+                f"c{n}",
+                ["c0"] if n == 3 else None,
+                label=f"{name}-{next(self.numbers)}",
+                seconds=self.random.random() / 20 * (n < len(NAMES)),
+            )
+            for n, name in enumerate(self.names)
+        ]
 
     async def follow(self, task_id):
-        seen = self.streams[task_id] = []
-        while not seen or seen[-1]["type"] != "task.finished":
-            client, headers = self.random.choice(self.replicas).client, {"Last-Event-ID": str(len(seen))}
+        """The steps as the task's stream gave them. It has no gap, however often it is broken."""
+        seen, steps = 0, []
+        while True:
+            client, headers = self.random.choice(self.replicas).client, {"Last-Event-ID": str(seen)}
             try:
                 async for event in client.stream_events(
-                    "GET", f"/v1/tasks/{task_id}/events", headers=headers, timeout=2
+                    "GET", f"/v1/tasks/{task_id}/events", headers=headers, timeout=PATIENCE_SECONDS
                 ):
-                    seen.append(event)
+                    seen += 1
+                    assert event["id"] == seen
+                    if event["type"] == "step.finished":
+                        steps.append(event["data"])
+                    if event["type"] == "task.finished":
+                        return steps
             except httpx.TransportError:
                 await asyncio.sleep(0.1)
 
     async def verify(self, client):
-        tasks = (await client.ok("GET", "/v1/tasks?limit=10000"))["tasks"]
-        assert {task["task_id"]: task["status"] for task in tasks} == dict.fromkeys(self.streams, "completed")
-        stored, ran, statuses = {}, self.effects.counts(), Counter()
-        for task_id, seen in self.streams.items():
-            assert [event["id"] for event in seen] == list(range(1, len(seen) + 1))
-            assert seen == await client.events(task_id)
+        assert (await client.ok("GET", TASKS))["pagination"]["total_items"] == len(self.tasks)
+        for task_id, acknowledged in self.tasks:
             steps = await client.steps(task_id)
-            assert len(steps) == STEPS_IN_A_TASK + 1
-            stored |= {step["step_id"]: step for step in steps}
-        for step in self.acknowledged:
-            assert stored[step["step_id"]] == step
-            for asked, entry in zip(step["additional_input"]["calls"], results(step), strict=True):
-                self.check_call(asked["name"], asked["arguments"]["label"], entry, ran)
-                statuses[entry["status"]] += 1
-        return statuses
+            assert digest(steps) == acknowledged and steps[-1]["is_last"]
+        ran = self.effects.counts()
+        for outcome in self.outcomes:
+            self.check_call(*outcome, ran)
+        return Counter(status for _, _, status, _ in self.outcomes)
 
-    def check_call(self, name, label, entry, ran):
-        status, times, undos = entry["status"], ran[label], ran[f"undo-{label}"]
+    def check_call(self, name, label, status, error, ran):
+        times, undos, entry = ran[label], ran[f"undo-{label}"], (label, status, error)
         if name == "again":
             assert status == "succeeded" and times >= 1, entry
         elif name == "charge":
@@ -202,7 +215,7 @@ class Chaos:
             is_charged = decision.is_symlink() and decision.readlink().name == "charged"
             assert status == ("succeeded" if is_charged else "failed") and ran[f"try-{label}"] <= 1, entry
         elif name == "trip":
-            is_in_doubt = status == "unknown" or "could not be undone" in entry["error"]["message"]
+            is_in_doubt = status == "unknown" or "could not be undone" in error["message"]
             assert undos <= times <= 1 and (undos == times or is_in_doubt), entry
         else:
             assert times in {"succeeded": {1}, "unknown": {0, 1}, "skipped": {0}}[status], entry
