@@ -1,13 +1,18 @@
 import asyncio
 import json
 import time
+from functools import partial
 
 import pytest
+from mcp import MCPError
 
 from skillyard import Context, Provider, create_app, skill
+from skillyard.api.a2a.rpc import METHODS as A2A_METHODS
 from skillyard.core.permissions import Caller
 from skillyard.runtime.keys import Keys
 from skillyard.testing import ScriptedModel
+from tests.support.mcp_client import ByHand, connect
+from tests.support.openid import bearer, openid_provider
 from tests.support.service import TASKS, Process, call, outcomes, results, skillyard, until
 from tests.support.stores import entries_of
 
@@ -17,6 +22,7 @@ PUBLIC = {
     "GET /docs",
     "GET /openapi.json",
     "GET /.well-known/agent-card.json",
+    "GET /.well-known/oauth-protected-resource",
     "GET /healthz",
     "GET /readyz",
     "GET /ap/v1/heartbeat",
@@ -43,6 +49,12 @@ async def pay() -> str:
 
 
 @skill
+async def write(ctx: Context) -> None:
+    """Write a note."""
+    await ctx.files.write("note.txt", "private")
+
+
+@skill
 async def visit(ctx: Context) -> int:
     return await ctx.state("skill").update("visits", lambda visits: (visits or 0) + 1)
 
@@ -52,10 +64,6 @@ async def keys(tmp_path):
     """The key store as another process, such as the command line, sees it."""
     async with entries_of(tmp_path / "data") as entries:
         yield Keys(entries)
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 def route_table(tmp_path):
@@ -68,13 +76,28 @@ def route_table(tmp_path):
     }
 
 
-async def test_every_route_refuses_no_key_a_wrong_key_and_another_tenants_key(serve, keys, tmp_path):
-    owner, stranger = [await keys.create(name, Caller(name, admin=False)) for name in ("owner", "stranger")]
-    client = await serve(add, pay, public_url="http://127.0.0.1")
-    client.headers.update(bearer(owner))
+@pytest.fixture(scope="module")
+def issuer():
+    with openid_provider() as provider:
+        yield provider
+
+
+@pytest.fixture(params=["a key", "a user"])
+async def parties(request, serve, keys, issuer):
+    """An owner's client, its tenant's key, and the headers of those who must not see what the owner has."""
+    tenant, other = [bearer(await keys.create(name, Caller(name, admin=False))) for name in ("acme", "other")]
+    ann, bob, other_ann = [bearer(issuer.sign_in(login)) for login in ("ann@acme", "bob@acme", "ann@other")]
+    oidc = issuer.settings(tenant_claim="org", approve_scope="*")
+    client = await serve(add, pay, write, public_url="http://127.0.0.1", oidc=oidc)
+    client.headers.update(tenant if request.param == "a key" else ann)
+    return client, tenant, [other, bob, other_ann, bearer(issuer.token("ann@acme", org="other"))]
+
+
+async def test_every_route_refuses_no_key_a_wrong_key_another_tenant_and_another_user(parties, issuer, tmp_path):
+    client, tenant, strangers = parties
     step = await client.calls(call("pay"))
     upload = await client.ok("POST", f"{TASKS}/{step['task_id']}/artifacts", files={"file": ("a.txt", b"a")})
-    trigger = await client.ok("POST", "/v1/triggers", {"scheme": "standard", "skill": "add"})
+    trigger = await client.ok("POST", "/v1/triggers", {"scheme": "standard", "skill": "add"}, headers=tenant)
     await client.ok("PUT", "/v1/credentials/shop", {"secret": "a-long-enough-secret"})
     owned = {
         "task_id": step["task_id"],
@@ -83,23 +106,72 @@ async def test_every_route_refuses_no_key_a_wrong_key_and_another_tenants_key(se
         "interaction_id": step["additional_output"]["interactions"][0]["interaction_id"],
         "trigger_id": trigger["trigger_id"],
     }
-    del client.headers["authorization"]
+    bodies = {"resolve": {"call_id": results(step)[0]["id"], "status": "failed"}, "fork": {}}
+    owner = {"Authorization": client.headers.pop("authorization")}
+    before = await client.ok("GET", f"/v1/tasks/{step['task_id']}/events", headers=owner)
     table = route_table(tmp_path)
     assert table > PUBLIC
     for route in table - PUBLIC:
         method, template = route.split()
         path = template.format(**owned, name="add", provider="shop")
-        body = {"input": "approve", "action": "approve"} if method != "GET" else None
-        for headers in {}, bearer("sky_wrong"), {"X-API-Key": "sky_wrong"}:
-            refused = await client.request(method, path, json=body, headers=headers)
+        body = bodies.get(path.rpartition("/")[2], {"input": "approve", "action": "approve"})
+        send = partial(client.request, method, path, json=body if method != "GET" else None)
+        for headers in {}, bearer("sky_wrong"), {"X-API-Key": "sky_wrong"}, bearer(issuer.token("ann@acme", exp=1)):
+            refused = await send(headers=headers)
             assert (route, refused.status_code, refused.json()["code"]) == (route, 401, "unauthorized")
-        reply = await client.request(method, path, json=body, headers=bearer(stranger))
-        if any(f"{{{name}}}" in template for name in owned) or route == "DELETE /v1/credentials/{provider}":
-            assert (route, reply.status_code) == (route, 404)
-        elif method == "GET" and "{" not in template:
-            assert not any(value in reply.text for value in (*owned.values(), "shop")), route
-    client.headers.update(bearer(owner))
-    assert (await client.task(step["task_id"]))["status"] == "waiting"
+        for stranger in strangers:
+            reply = await send(headers=stranger)
+            if "/triggers" in template and stranger is not strangers[0]:
+                assert (route, reply.status_code) == (route, 403)
+            elif "{task_id}" in template:
+                assert (route, reply.status_code, "There is no task" in reply.text) == (route, 404, True)
+            elif "{trigger_id}" in template or route == "DELETE /v1/credentials/{provider}":
+                assert (route, reply.status_code) == (route, 404)
+            elif method == "GET" and "{" not in template:
+                assert not any(value in reply.text for value in (*owned.values(), "shop")), route
+    for headers in owner, tenant:
+        assert await client.ok("GET", f"/v1/tasks/{step['task_id']}/events", headers=headers) == before
+
+
+async def test_a2a_gives_a_task_to_no_other_tenant_or_user(parties):
+    client, tenant, strangers = parties
+
+    async def ask(method, params, headers=None):
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return await client.ok("POST", "/a2a", request, headers=headers)
+
+    parts = [{"data": {"calls": [call("pay")]}}]
+    first = {"message": {"messageId": "1", "role": "ROLE_USER", "contextId": "main", "parts": parts}}
+    task_id = (await ask("SendMessage", first))["result"]["task"]["id"]
+    answer = {"message": {"messageId": "2", "role": "ROLE_USER", "taskId": task_id, "parts": [{"text": "approve"}]}}
+    for stranger in strangers:
+        for method in A2A_METHODS.keys() - {"ListTasks", "GetExtendedAgentCard"}:
+            refusal = await ask(method, answer if "Message" in method else {"id": task_id}, stranger)
+            assert (method, refusal["error"]["data"][0]["reason"]) == (method, "TASK_NOT_FOUND")
+        own = (await ask("SendMessage", first, stranger))["result"]["task"]["id"]
+        for params in {}, {"contextId": "main"}, {"status": "TASK_STATE_INPUT_REQUIRED"}:
+            page = (await ask("ListTasks", params, stranger))["result"]
+            assert ([task["id"] for task in page["tasks"]], page["totalSize"]) == ([own], 1)
+    assert (await ask("SendMessage", answer, tenant))["result"]["task"]["status"]["state"] == "TASK_STATE_COMPLETED"
+
+
+async def test_mcp_gives_a_file_or_a_task_to_no_other_tenant_or_user(parties):
+    client, tenant, strangers = parties
+    task = await ByHand(client).poll(await ByHand(client).call("pay"), "input_required")
+    async with connect(client, headers={"Authorization": client.headers["authorization"]}) as owner:
+        uri = (await owner.call_tool("write", {})).content[-1].uri
+        assert (await owner.read_resource(uri)).contents[0].text == "private"
+    for stranger in strangers:
+        async with connect(client, headers=stranger) as other:
+            with pytest.raises(MCPError, match="no task"):
+                await other.read_resource(uri)
+        by_hand = ByHand(client, stranger)
+        refusals = [await by_hand.send(method, taskId=task["taskId"]) for method in ("tasks/get", "tasks/cancel")]
+        assert [each["message"] for each in (*refusals, await by_hand.answer(task))] == ["There is no such task."] * 3
+    await ByHand(client, tenant).answer(task)
+    assert (await ByHand(client).poll(task, "completed"))["result"]["structuredContent"] == "paid"
+    async with connect(client, headers=tenant) as key:
+        assert (await key.read_resource(uri)).contents[0].text == "private"
 
 
 async def test_state_and_idempotency_keys_belong_to_a_tenant(serve, keys):
