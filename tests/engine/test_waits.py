@@ -5,7 +5,7 @@ from collections import Counter
 import httpx
 import pytest
 
-from skillyard import Context, Provider, SkillError, skill
+from skillyard import Context, Limit, Provider, SkillError, skill
 from skillyard.testing import Harness, ScriptedModel
 from tests.support.effects import Effects
 from tests.support.service import TASKS, Process, call, outcomes, results, serving, until
@@ -111,6 +111,19 @@ async def test_a_sleep_counts_against_no_timeout(serve):
         return await ctx.call("inner")
 
     assert outcomes(await (await serve(inner, outer)).calls(call("outer"))) == ["rested"]
+
+
+async def test_a_queue_counts_against_no_timeout_of_the_call_above_it():
+    @skill(limit=Limit("work", concurrent=2))
+    async def work(number: int) -> None:
+        """The first takes longer, so that one is running at every moment."""
+        await asyncio.sleep(0.2 if number else 0.3)
+
+    @skill(replayable=True, timeout=1)
+    async def many(ctx: Context) -> int:
+        return len(await ctx.batch([{"name": "work", "arguments": {"number": number}} for number in range(14)]))
+
+    assert await Provider([many, work]).execute("many") == 14
 
 
 async def test_a_long_sleep_ends_the_step_and_the_service_resumes_it(serve, act, done):

@@ -11,7 +11,6 @@ import httpx
 import msgspec
 from msgspec import UNSET, Struct
 
-from skillyard.catalog.registry import Catalog
 from skillyard.catalog.snapshot import Registered, Snapshot
 from skillyard.core.calls import CallResult
 from skillyard.core.errors import SkillError, SkillyardError
@@ -20,17 +19,15 @@ from skillyard.core.permissions import Caller
 from skillyard.core.skills import Problem, Skill
 from skillyard.core.values import Json, encode, new_id, shorten
 from skillyard.egress import Egress
-from skillyard.engine import Decision, Engine, Request, Services, one_chunk, whole_result
+from skillyard.engine import Decision, Engine, Request, one_chunk, whole_result
 from skillyard.runtime import Runtime
 from skillyard.schema import Validator
 from skillyard.settings import Settings
-from skillyard.store.blobs import MemoryBlobs
-from skillyard.store.entries import SqlEntries
-from skillyard.store.records import SqlStore
-from skillyard.store.sqlite import MemoryDatabase
+from skillyard.testing.differences import changes
 from skillyard.testing.example_format import Example, label, listed_examples, mocked_outcome, read_example
 from skillyard.testing.offline import MockNetwork
 from skillyard.testing.playing import play_to_end
+from skillyard.testing.scratch import FixedCatalog, scratch_engine, within_reach
 from skillyard.testing.scripted import ScriptedModel
 from skillyard.vault.static import StaticVault
 
@@ -76,16 +73,6 @@ async def run_example(runtime: Runtime, case: Case) -> Verdict:
     return Verdict(case.skill.name, case.name, not faults, faults, round((time.monotonic() - began) * 1000, 1))
 
 
-class _FixedCatalog(Catalog):
-    def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__()
-        self._fixed = snapshot
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self._fixed
-
-
 class _Trial:
     def __init__(self, runtime: Runtime, skill: Skill, example: Example) -> None:
         self._runtime, self._skill, self._example = runtime, skill, example
@@ -95,32 +82,18 @@ class _Trial:
         self._called: set[str] = set()
 
     async def faults(self) -> list[str]:
-        database = MemoryDatabase()
-        engine = Engine(self._services(database), self._runtime.engine.agent)
-        try:
-            with self._network.installed():
-                entry = await self._call(engine)
-        finally:
-            await engine.aclose()
-            await database.aclose()
-        unmocked = [f"No mock answers {request}." for request in dict.fromkeys(self._network.refused)]
-        return [*unmocked, *self._mismatch(entry)] or [f"This mock was never used: {mock}." for mock in self._unused()]
-
-    def _services(self, database: MemoryDatabase) -> Services:
-        real, settings = self._runtime.engine.services, self._runtime.settings
-        return Services(
-            catalog=_FixedCatalog(self._mocked(real.catalog.snapshot)),
-            store=SqlStore(database),
-            entries=SqlEntries(database),
-            blobs=MemoryBlobs(),
-            threads=real.threads,
-            limits=msgspec.structs.replace(real.limits, hold_seconds=0),
+        runtime, settings = self._runtime, self._runtime.settings
+        async with scratch_engine(
+            runtime,
+            FixedCatalog(self._mocked(runtime.catalog.snapshot)),
             models=dict.fromkeys([self._model.name, *settings.models], self._model),
-            knowledge=real.knowledge,
-            reranker=real.reranker,
             vault=StaticVault(self._example.credentials),
             egress=Egress(settings.egress, httpx.MockTransport(self._network.answer)),
-        )
+        ) as engine:
+            with self._network.installed():
+                entry = await self._call(engine)
+        unmocked = [f"No mock answers {request}." for request in dict.fromkeys(self._network.refused)]
+        return [*unmocked, *self._mismatch(entry)] or [f"This mock was never used: {mock}." for mock in self._unused()]
 
     def _mocked(self, snapshot: Snapshot) -> Snapshot:
         mocks = self._example.mocks.calls
@@ -134,10 +107,7 @@ class _Trial:
             known = snapshot.all_skills.get(name) or Skill(name=name, description="", parameters={}, run=run)
             mocked = Registered(dataclasses.replace(known, run=run, credentials=()))
             (internal if known.internal else registered)[name] = mocked
-        # The skill under test is called from outside, even if it is internal.
-        if self._skill.name in internal:
-            registered[self._skill.name] = internal[self._skill.name]
-        return dataclasses.replace(snapshot, registered=registered, internal=internal)
+        return within_reach(dataclasses.replace(snapshot, registered=registered, internal=internal), self._skill.name)
 
     async def _stand_in(self, name: str, *_: object) -> Json:
         self._called.add(name)
@@ -186,7 +156,7 @@ class _Trial:
             schema = {"type": example.type} if isinstance(example.type, str) else example.type
             if error or Validator(schema).explain(entry.result):
                 yield f"Expected the type {_shown(example.type)}, but {got}"
-        elif error or not _equal(example.result, entry.result):
+        elif error or any(changes(example.result, entry.result)):
             yield f"Expected {_shown(example.result)}, but {got}"
 
     def _unused(self) -> Iterator[str]:
@@ -195,15 +165,6 @@ class _Trial:
         yield from self._network.unused
         yield from (f"the model's turn {_shown(turn)}" for turn in mocks.model[len(self._model.prompts) :])
         yield from (f"the answer {_shown(answer)}" for answer in self._answers)
-
-
-def _equal(one: Json, other: Json) -> bool:
-    """As in JSON: 1 is 1.0, but not true."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_equal, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _shown(value: Json) -> str:

@@ -195,6 +195,16 @@ class ActiveCall:
         self._set_timer(self.ended, self.began_at + self.timeout)
         return value
 
+    def restart_clock(self) -> None:
+        """A wait below it is over. Being entered again would give it a whole timeout, so staying must not give less."""
+        if self.parent:
+            self.parent.restart_clock()
+        if self._timer and self.ended:
+            self._timer.cancel()
+            deadline = time.monotonic() + self.timeout
+            self.deadline = min(self.parent.deadline if self.parent else math.inf, deadline)
+            self._set_timer(self.ended, deadline)
+
     async def unless_stopped(self, wait: Awaitable[object]) -> None:
         self._pause = asyncio.ensure_future(wait)
         if self.stopped:

@@ -114,6 +114,7 @@ class Batch:
         member.run = self._parent.running[call] = asyncio.get_running_loop().create_task(self._run(member, call))
 
     def _run_again(self, member: _Member) -> None:
+        self._parent.restart_clock()
         for released in dict.fromkeys([member, *self._blocked.values()]):
             if self._step.parked.pop(released.request.id, None):
                 self._launch(released, ActiveCall(self._step, released.request, self._parent, released.by_model))
