@@ -1,6 +1,7 @@
 """A load generator that is cheap enough to share two cores with its server, and checks every reply."""
 
 import asyncio
+import statistics
 import time
 from dataclasses import dataclass, field
 from itertools import count
@@ -17,6 +18,10 @@ class Tally:
     @property
     def rate(self):
         return len(self.latencies) / self.seconds
+
+    @property
+    def median(self):
+        return statistics.median(self.latencies)
 
     @property
     def p99(self):

@@ -7,14 +7,28 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+
+import httpx
 
 from benchmarks.pressure import press
 from tests.support.ports import reserve_port
 
 ROOT = Path(__file__).resolve().parents[1]
+PEERS = ROOT / ".venv-peers"
+RESTATE_SETTINGS = """
+disable-telemetry = true
+log-filter = "warn"
+listen-mode = "tcp"
+bind-ip = "127.0.0.1"
+advertised-host = "127.0.0.1"
+bind-port = {fabric}
+admin.bind-port = {admin}
+ingress.bind-port = {ingress}
+"""
 ADD = '''
 from skillyard import skill
 
@@ -60,12 +74,18 @@ def mcp_call(revision):
             "method": "tools/call",
             "params": {"name": "add", "arguments": {"a": n, "b": 0}} | meta,
         },
-        lambda reply: [reply["result"]["structuredContent"]["result"]],
+        lambda reply: [unwrapped(reply["result"]["structuredContent"])],
         headers=headers,
     )
 
 
+def unwrapped(content):
+    """Only the newer revision allows content that is no object."""
+    return content["result"] if isinstance(content, dict) else content
+
+
 BARE = Exchange("/add", lambda n: {"a": n, "b": 0}, lambda total: [total])
+RESTATE = Exchange("/peer/add", BARE.request, BARE.sums)
 A2A = Exchange(
     "/",
     lambda n: {
@@ -79,49 +99,108 @@ A2A = Exchange(
 )
 
 
-def skillyard_command(folder):
+def skillyard_command(folder, database=None):
     (folder / "skills").mkdir(parents=True, exist_ok=True)
     (folder / "skills/add.py").write_text(ADD)
-    return [sys.executable, "-m", "skillyard", "serve"]
+    return [sys.executable, "-m", "skillyard", "serve", *(["--database", database] if database else [])]
+
+
+def peer_python(name):
+    return sys.executable if name == "bare" else PEERS / name / "bin/python"
 
 
 def peer_command(name):
-    python = sys.executable if name == "bare" else ROOT / ".venv-peers" / name / "bin/python"
     options = "--loop=uvloop --http=httptools --no-access-log --no-proxy-headers --no-server-header --log-level=warning"
-    return [python, "-m", "uvicorn", f"{name}_server:app", f"--app-dir={ROOT}/benchmarks/peers", *options.split()]
+    server = f"{name}_server:app", f"--app-dir={ROOT}/benchmarks/peers"
+    return [peer_python(name), "-m", "uvicorn", *server, *options.split()]
+
+
+def family(pid):
+    """The process and all that descend from it."""
+    children = []
+    for thread in Path(f"/proc/{pid}/task").glob("*"):
+        with suppress(OSError):
+            children += (thread / "children").read_text().split()
+    return [pid, *(descendant for child in children for descendant in family(child))]
+
+
+def cpu_seconds(*pids):
+    """Of the processes and their descendants, those that have ended included."""
+    ticks = 0
+    for pid in chain.from_iterable(map(family, pids)):
+        with suppress(OSError):
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 @dataclass
 class Running:
+    """`beside` are the ids of the server's other processes. A database is not among them."""
+
     process: subprocess.Popen
     port: int
     start_seconds: float
+    beside: tuple = ()
 
     def cpu_seconds(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.process.pid, *self.beside)
 
     def mebibytes(self):
-        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
+        statuses = [Path(f"/proc/{pid}/status").read_text() for pid in (self.process.pid, *self.beside)]
+        return sum(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) for status in statuses) / 1024
 
 
-@asynccontextmanager
-async def running(command, folder, exchange):
-    """The start time runs to the first right answer."""
+@contextmanager
+def spawned(command, folder, **environment):
     folder.mkdir(parents=True, exist_ok=True)
-    port, began = reserve_port(), time.perf_counter()
-    with (folder / "log").open("w") as log:
-        environment = os.environ | {"FASTMCP_CHECK_FOR_UPDATES": "off"}
-        process = subprocess.Popen([*command, "--port", str(port)], cwd=folder, env=environment, stdout=log, stderr=log)
+    with (folder / "log").open("a") as log:
+        environment = os.environ | {"FASTMCP_CHECK_FOR_UPDATES": "off"} | environment
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
-        while True:
-            assert process.poll() is None and time.perf_counter() - began < 120, (folder / "log").read_text()
-            try:
-                await press(port, exchange, 0, connections=1)
-                break
-            except ConnectionError:
-                await asyncio.sleep(0.005)
-        yield Running(process, port, time.perf_counter() - began)
+        yield process
     finally:
         process.kill()
         process.wait()
+
+
+async def keep_trying(attempt, failures, folder, *processes):
+    deadline = time.perf_counter() + 120
+    while True:
+        is_hopeful = all(process.poll() is None for process in processes) and time.perf_counter() < deadline
+        assert is_hopeful, (folder / "log").read_text()
+        with suppress(failures):
+            return await attempt()
+        await asyncio.sleep(0.005)
+
+
+@asynccontextmanager
+async def running(command, folder, exchange, **environment):
+    """The start time runs to the first right answer."""
+    port, began = reserve_port(), time.perf_counter()
+    with spawned([*command, "--port", str(port)], folder, **environment) as process:
+        await keep_trying(lambda: press(port, exchange, 0, connections=1), ConnectionError, folder, process)
+        yield Running(process, port, time.perf_counter() - began)
+
+
+@asynccontextmanager
+async def running_restate(folder):
+    """Restate's server, and the Python process that it calls, on hypercorn because Restate speaks HTTP/2 to it."""
+    ports = {name: reserve_port() for name in ("fabric", "admin", "ingress", "service")}
+    (folder / "restate.toml").write_text(RESTATE_SETTINGS.format(**ports))
+    (program,) = PEERS.glob("restate/node_modules/@restatedev/restate-server-*/bin/restate-server")
+    hypercorn = f"-m hypercorn restate_server:app --bind=127.0.0.1:{ports['service']} --workers=0 --worker-class=uvloop"
+    began = time.perf_counter()
+    with (
+        spawned([program, "--config-file=restate.toml", "--no-logo"], folder) as server,
+        spawned([peer_python("restate"), *hypercorn.split()], folder, PYTHONPATH=ROOT / "benchmarks/peers") as service,
+    ):
+        async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{ports['admin']}", trust_env=False) as admin:
+
+            async def register():
+                deployment = {"uri": f"http://127.0.0.1:{ports['service']}"}
+                (await admin.post("/deployments", json=deployment)).raise_for_status()
+
+            await keep_trying(register, httpx.HTTPError, folder, server, service)
+        refusals = ConnectionError, AssertionError
+        await keep_trying(lambda: press(ports["ingress"], RESTATE, 0, connections=1), refusals, folder, server, service)
+        yield Running(server, ports["ingress"], time.perf_counter() - began, (service.pid,))

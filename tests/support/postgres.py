@@ -23,7 +23,8 @@ def programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, **settings):
+        self.settings = settings
         self.programs = programs()
         # PostgreSQL refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
@@ -49,10 +50,15 @@ class Postgres:
 
     def start(self):
         options = f"-c listen_addresses=127.0.0.1 -c port={self.port} -c unix_socket_directories=''"
+        options += "".join(f" -c {name}={value}" for name, value in self.settings.items())
         self.run("pg_ctl", "start", "--pgdata=data", "--wait", "--log=log", f"--options={options}")
 
     def stop(self, mode="immediate"):
         self.run("pg_ctl", "stop", "--pgdata=data", "--wait", f"--mode={mode}")
+
+    @property
+    def pid(self):
+        return int((self.folder / "data/postmaster.pid").read_text().split()[0])
 
     def url(self, database="postgres"):
         return f"postgresql://skillyard@127.0.0.1:{self.port}/{database}"
