@@ -3,14 +3,16 @@ import { guarded, submitButton } from "./actions.js";
 import { attempts, json } from "./api.js";
 import { curlButton } from "./curl.js";
 import { h } from "./dom.js";
+import { drafts, kept } from "./drafts.js";
 import { runTask, steerTask, takeStep } from "./requests.js";
 import { begin } from "./stream.js";
 
 export function composer(taskId, onSent) {
-  const text = h("textarea.grow", { rows: 1, required: true, "aria-label": "Message" });
+  const draft = `${taskId}:message`;
+  const text = kept(draft, h("textarea.grow", { rows: 1, required: true, "aria-label": "Message" }));
   const submit = submitButton("");
   const { guard, outcome } = guarded();
-  const tries = attempts();
+  const tries = attempts(`${draft}:attempt`);
   let task;
 
   // A step's text would answer a waiting task's question, so a waiting task is steered too.
@@ -27,12 +29,15 @@ export function composer(taskId, onSent) {
       if (["", "y", task.input.trim()].includes(input.trim())) {
         throw new Error('The service reads "y", and the task\'s own text, as "continue". Put it in other words.');
       }
-      attempt.stepped = true;
+      tries.note({ stepped: true });
       await begin({ ...takeStep(taskId, input), key: attempt.key });
       await json({ ...runTask(taskId), key: attempt.key });
     }
     tries.done();
-    if (text.value === input) text.value = "";
+    if (text.value === input) {
+      text.value = "";
+      drafts.delete(draft);
+    }
     onSent();
   }
 
@@ -46,7 +51,8 @@ export function composer(taskId, onSent) {
     element,
     draw(latest) {
       task = latest;
-      element.hidden = task.status === "cancelled";
+      // Text that was typed before a cancel can still be copied out.
+      element.hidden = task.status === "cancelled" && !text.value;
       submit.textContent = isBusy() ? "Steer" : "Send";
       text.placeholder = isBusy() ? "Steer the model's next turn" : "Give the model more to do";
     },

@@ -1,14 +1,16 @@
 // Requests as curl commands for a POSIX shell. The key is never in them: they read it from $KEY.
 import { apiKey, sent, url } from "./api.js";
+import { showDialog } from "./dialog.js";
 import { button, errorBox, h } from "./dom.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-export function curl({ method, path, body, file, accept }) {
+export function curl({ method, path, body, file, accept, prefer }) {
   const words = [
     `curl${accept ? " -N" : ""}${method ? ` -X ${method}` : ""} ${quoted(url(path))}`,
     apiKey.get() && '-H "Authorization: Bearer $KEY"',
     accept && `-H ${quoted(`Accept: ${accept}`)}`,
+    prefer && `-H ${quoted(`Prefer: ${prefer}`)}`,
     body && "-H 'Content-Type: application/json'",
     body && `-d ${quoted(JSON.stringify(body))}`,
     file && `-F ${quoted(`file=@"${file.name.replace(/["\\]/g, "\\$&")}"`)}`,
@@ -18,11 +20,11 @@ export function curl({ method, path, body, file, accept }) {
 
 /** `requests` is called on each click, so the commands hold what is in the form just then. */
 export function curlButton(requests, hint) {
-  function show() {
+  async function show() {
     try {
-      showCommands("As curl", [requests()].flat(), hint);
+      showCommands("As curl", [await requests()].flat(), hint);
     } catch (error) {
-      showDialog("As curl", errorBox(error));
+      if (!error.isAtFields) showDialog("As curl", errorBox(error));
     }
   }
   return button("Copy as curl", show, "quiet");
@@ -52,15 +54,4 @@ function commandView(command) {
     }
   });
   return h("div.command", text, copy);
-}
-
-function showDialog(title, ...content) {
-  const head = h(
-    "div.row",
-    h("h2.grow", title),
-    button("Close", () => dialog.close(), "quiet"),
-  );
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("div.stack", head, content));
-  document.body.append(dialog);
-  dialog.showModal();
 }

@@ -1,4 +1,5 @@
 // Building the page. Strings only ever become text nodes and attribute values, never HTML.
+import { withQuery } from "./requests.js";
 
 /** h("a.row.wide", {href, onclick}, "text", child, [more]). Absent and false values are left out. */
 export function h(selector, ...children) {
@@ -45,7 +46,28 @@ export const badge = (status, label = status) => h("span.badge", { "data-status"
 
 export const labelled = (label, ...content) => h("div.labelled", h("span.caption", label), content);
 
-export const taskLink = (taskId, ...content) => h("a", { href: `#/tasks/${encodeURIComponent(taskId)}` }, content);
+/** The console's own address for a view. `parameters` is an object or a URLSearchParams. */
+export const addressOf = (path, parameters) =>
+  withQuery(`#/${path}`, parameters instanceof URLSearchParams ? Object.fromEntries(parameters) : parameters);
+
+/** With a `call`, as a search gives it, the link leads to that call. */
+export const taskLink = (taskId, content, call) =>
+  h("a", { href: addressOf(`tasks/${encodeURIComponent(taskId)}`, { step: call?.step_id, call: call?.id }) }, content);
+
+/** Each choice is [label, address, whether it is the current one]. */
+export const tabs = (name, choices) =>
+  h(
+    "nav.tabs",
+    { "aria-label": name },
+    choices.map(([label, href, isCurrent]) => h("a", { href, "aria-current": isCurrent && "true" }, label)),
+  );
+
+/** Bring a result or an error into view, and give it the focus. */
+export function reveal(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+  element.scrollIntoView({ block: "nearest" });
+}
 
 export function errorBox(error) {
   return h("div.error", { role: "alert" }, error.code && h("code", error.code), h("span.prose", error.message));

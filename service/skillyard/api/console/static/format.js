@@ -15,7 +15,17 @@ export const clip = (text, length) => (text.length > length ? `${text.slice(0, l
 export function duration(ms) {
   if (ms < 999.5) return `${Math.max(ms, 0).toFixed(ms < 10 ? 1 : 0)}\u00a0ms`;
   if (ms < 60_000) return `${(ms / 1000).toFixed(1)}\u00a0s`;
-  return `${Math.floor(ms / 60_000)} min ${Math.floor(ms / 1000) % 60} s`;
+  const seconds = Math.floor(ms / 1000);
+  const parts = [
+    [seconds / 3600, "h"],
+    [(seconds / 60) % 60, "min"],
+    [seconds % 60, "s"],
+  ];
+  return parts
+    .filter(([amount]) => amount >= 1)
+    .slice(0, 2)
+    .map(([amount, unit]) => `${Math.floor(amount)} ${unit}`)
+    .join(" ");
 }
 
 export function size(bytes) {
@@ -36,6 +46,27 @@ export function fromNow(time) {
 }
 
 export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, fromNow(time));
+
+/** The time of day, with the date unless that is today. */
+export function moment(time) {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  const text = date.toLocaleString([], isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+  return h("time", { datetime: time, title: date.toString() }, text);
+}
+
+/** An ISO time as a datetime-local input holds it, or "" if it is none. */
+export function toLocalTime(time) {
+  const date = new Date(time);
+  return isNaN(date) ? "" : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+}
+
+/** The other way, with the browser's offset from UTC at that time. */
+export function fromLocalTime(text) {
+  const minutes = -new Date(text).getTimezoneOffset();
+  const offset = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
+  return `${text.length === 16 ? `${text}:00` : text}${minutes < 0 ? "-" : "+"}${offset}`;
+}
 
 export function taskTitle({ input, additional_input: { calls, model_output } }) {
   if (input.trim()) return clip(input.trim(), 200);

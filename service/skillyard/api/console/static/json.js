@@ -12,7 +12,24 @@ export function parse(text) {
   );
 }
 
+export function readJson(text, name) {
+  try {
+    return parse(text);
+  } catch (error) {
+    throw new Error(`${name} must be JSON, with any text in double quotes. ${error.message}`);
+  }
+}
+
 export const pretty = (value) => JSON.stringify(value, null, 2);
+
+export const isObject = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
+
+/** Whether two values are the same JSON, whatever the order of their keys. */
+export function same(one, other) {
+  const sorted = (_, value) =>
+    isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
+  return JSON.stringify(one, sorted) === JSON.stringify(other, sorted);
+}
 
 /** Text with each invisible or direction-changing character spelt out as its escape. */
 export function visible(text) {

@@ -1,8 +1,13 @@
 // Shows the view that the address names: #/view, #/view/name or #/view?query.
-import { ignoreRepeats } from "./actions.js";
-import { apiKey, sent } from "./api.js";
+import { watchInput } from "./actions.js";
+import { apiKey } from "./api.js";
+import { callsView } from "./calls.js";
 import { showSent } from "./curl.js";
+import { closeDialogs } from "./dialog.js";
 import { button, empty, errorBox, fill, h } from "./dom.js";
+import { folderView } from "./folder.js";
+import { inboxView, loadInbox } from "./inbox.js";
+import { overviewView } from "./overview.js";
 import { replyView } from "./reply.js";
 import { signInView } from "./sign-in.js";
 import { skillView } from "./skill.js";
@@ -10,96 +15,114 @@ import { skillsView } from "./skills.js";
 import { taskView } from "./task.js";
 import { tasksView } from "./tasks.js";
 import { poll } from "./timing.js";
-import { openQuestions, waitingView } from "./waiting.js";
+import { triggersView } from "./triggers.js";
 
 const VIEWS = new Map([
+  ["waiting", inboxView],
   ["tasks", tasksView],
   ["tasks/", taskView],
-  ["waiting", waitingView],
+  ["calls", callsView],
+  ["overview", overviewView],
   ["skills", skillsView],
   ["skills/", skillView],
+  ["folders/", folderView],
+  ["triggers", triggersView],
   ["reply", replyView],
 ]);
 
 const main = document.querySelector("main");
 const signOut = document.getElementById("sign-out");
 const waitingCount = document.getElementById("waiting-count");
+/** Where the person was on each entry of the browser's history. */
+const places = new Map();
 let shown;
 
 function address() {
   const [path, ...query] = location.hash.replace(/^#\/?/, "").split("?");
   const [section, name] = (path || "tasks").split("/");
-  return { path: path || "tasks", section, name, query: new URLSearchParams(query.join("?")) };
+  return { section, name, query: new URLSearchParams(query.join("?")) };
 }
 
 /** Ends all that the last view was doing, and gives the next one its signal. */
-function leave(path) {
+function leave(entry) {
+  if (shown?.isPresent)
+    places.set(shown.entry, { top: scrollY, link: document.activeElement.getAttribute("href"), opened: openedRows() });
   shown?.controller.abort();
-  shown = { path, controller: new AbortController() };
+  closeDialogs();
+  shown = { entry, controller: new AbortController() };
   return shown.controller.signal;
 }
 
-function present(view) {
+const openedRows = () => [...main.querySelectorAll("details[data-key][open]")].map((row) => row.dataset.key);
+
+function present(view, { top = 0, link, opened = [] } = {}) {
   fill(main, view);
+  shown.isPresent = true;
   signOut.hidden = !apiKey.get();
   document.title = [main.querySelector("h1")?.textContent, "Skillyard"].filter(Boolean).join(" · ");
-  (main.querySelector("#key") ?? main).focus();
-  scrollTo(0, 0);
+  for (const row of main.querySelectorAll("details[data-key]"))
+    if (opened.includes(row.dataset.key)) row.dispatchEvent(new Event("reopen"));
+  const followed = [...main.querySelectorAll("a")].find((each) => each.getAttribute("href") === link);
+  (followed ?? main.querySelector("#key") ?? main).focus({ preventScroll: true });
+  scrollTo(0, top);
 }
 
 async function show() {
-  const { path, section, name, query } = address();
-  const signal = leave(path);
-  for (const link of document.querySelectorAll(".top nav a"))
-    link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
-  countQuestions(signal);
+  const { section, name, query } = address();
+  if (!history.state) history.replaceState(Math.random(), "");
+  const link = main.contains(document.activeElement) && document.activeElement.matches(".tabs a") && location.hash;
+  const signal = leave(history.state);
+  const home = section === "folders" ? "skills" : section;
+  for (const each of document.querySelectorAll(".top nav a"))
+    each.ariaCurrent = each.hash === `#/${home}` ? "page" : null;
+  // The inbox's own view keeps the count.
+  if (section !== "waiting") keepCount(signal);
   const view =
     VIEWS.get(name ? `${section}/` : section) ?? (() => empty("There is no such page", "Choose a view above."));
   let element;
   try {
-    element = await view({ name, query, signal });
+    element = await view({ name: name && decodeURIComponent(name), query, signal });
   } catch (error) {
     element = h(
       "div.stack.narrow",
       errorBox(error),
-      h("div.row", button("Try again", show), h("a", { href: `#/${section}` }, `All ${section}`)),
+      h("div.row", button("Try again", show), h("a", { href: `#/${home}` }, `All ${home}`)),
     );
   }
-  if (!signal.aborted) present(element);
+  if (!signal.aborted) present(element, places.get(history.state) ?? { link });
 }
 
-function countQuestions(signal) {
-  async function load() {
-    const { questions, hasMore } = await openQuestions(signal);
-    waitingCount.textContent = questions.length ? `${questions.length}${hasMore ? "+" : ""}` : "";
-  }
-  addEventListener(
-    "questions",
-    poll(5000, signal, load, () => fill(waitingCount)),
-    { signal },
+function keepCount(signal) {
+  const { reload } = poll(
+    15_000,
+    signal,
+    () => loadInbox(signal),
+    () => fill(waitingCount),
   );
+  for (const type of ["decided", "recount"]) addEventListener(type, reload, { signal });
+}
+
+/** Nothing that was seen, sent or typed under a key is left for whoever signs in next. */
+function endSession(message) {
+  leave(null);
+  if (apiKey.get()) history.replaceState(null, "", location.hash.split("?")[0] || "#/");
+  sessionStorage.clear();
+  places.clear();
+  dispatchEvent(new Event("signedout"));
+  fill(waitingCount);
+  present(signInView(message, show));
 }
 
 function start() {
-  ignoreRepeats();
-  addEventListener("hashchange", () => {
-    const { path, query } = address();
-    // A new filter or page keeps the view, and whatever was typed in it.
-    if (path === shown.path) dispatchEvent(new CustomEvent("query", { detail: query }));
-    else show();
-  });
+  history.scrollRestoration = "manual";
+  watchInput();
+  addEventListener("hashchange", show);
   addEventListener("unauthorized", () => {
-    if (shown.path === null) return;
-    leave(null);
-    fill(waitingCount);
-    present(signInView(show));
+    if (shown.entry !== null)
+      endSession(apiKey.get() ? "The service no longer accepts your key." : "This service needs an API key.");
   });
   document.getElementById("requests").addEventListener("click", showSent);
-  signOut.addEventListener("click", () => {
-    apiKey.forget();
-    sent.length = 0;
-    show();
-  });
+  signOut.addEventListener("click", () => endSession("You have signed out."));
   show();
 }
 

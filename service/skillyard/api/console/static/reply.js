@@ -3,11 +3,11 @@ import { guarded, submitButton } from "./actions.js";
 import { json } from "./api.js";
 import { callParts } from "./call.js";
 import { curlButton } from "./curl.js";
-import { badge, button, empty, errorBox, fill, h, labelled } from "./dom.js";
+import { badge, button, empty, errorBox, fill, h, labelled, reveal } from "./dom.js";
+import { kept } from "./drafts.js";
 import { count } from "./format.js";
-import { visible } from "./json.js";
+import { readJson, visible } from "./json.js";
 import { readReply, runCalls } from "./requests.js";
-import { readJson } from "./schema-form.js";
 import { trial } from "./trial.js";
 
 const EXAMPLE = '<tool_call>{"name": "calculate", "arguments": {"expression": "6 * 7"}}</tool_call>';
@@ -26,9 +26,11 @@ export function replyView({ signal }) {
     h("option", "Raw text"),
     h("option", "OpenAI or Anthropic JSON"),
   );
+  kept("reply", text);
+  kept("reply:format", kind);
   const reading = h("section.stack");
   const { guard, outcome } = guarded();
-  const tried = trial(signal);
+  const tried = trial({ name: "reply", signal, entered: () => `${kind.selectedIndex} ${text.value}` });
   const modelOutput = () => (kind.selectedIndex ? readJson(text.value, "The message") : text.value);
   let edits = 0;
 
@@ -36,12 +38,14 @@ export function replyView({ signal }) {
   function oninput() {
     edits += 1;
     fill(reading);
+    tried.draw();
   }
 
   async function read() {
+    tried.clear();
     const [model_output, editsBefore] = [modelOutput(), edits];
     const found = await json(readReply(model_output), signal);
-    if (edits === editsBefore) fill(reading, readingView(found, { model_output }, tried));
+    if (edits === editsBefore) reveal(fill(reading, readingView(found, { model_output }, tried)));
   }
 
   return h(
@@ -68,23 +72,24 @@ export function replyView({ signal }) {
 
 function readingView({ text, error, calls }, batch, tried) {
   const { guard, outcome } = guarded();
-  const runnable = calls.filter((call) => !call.error).length;
+  const doomed = doomedIds(calls);
+  const runnable = calls.length - doomed.size;
   const run = button(
     `Run ${count(runnable, "call")}`,
-    guard(() => tried.run(batch)),
+    guard(() => tried.run(() => batch)),
   );
   return [
     h("h2", "What was read"),
     error && errorBox(error),
     text && labelled("Text", h("p.prose", text)),
-    calls.map(readCall),
+    calls.map((call) => readCall(call, doomed)),
     !error &&
       !calls.length &&
       empty("No calls", "This reads as a plain answer. For a provider's message, choose the JSON format."),
     runnable > 0 &&
       h(
         "div.row",
-        run,
+        tried.holds(run),
         h("span.hint.grow", "For real, with any side effects."),
         curlButton(() => runCalls(batch)),
       ),
@@ -92,12 +97,28 @@ function readingView({ text, error, calls }, batch, tried) {
   ];
 }
 
-function readCall(call) {
-  const verdict = call.error
-    ? badge("failed", "would fail")
-    : call.approval
-      ? badge("approval", "would ask first")
-      : badge("succeeded", "would run");
-  const needs = call.needs.length > 0 && h("span.facts", `only if ${call.needs.join(" and ")} succeeded`);
-  return h("div.card.stack.read-call", h("div.row", h("code", visible(call.name)), verdict, needs), callParts(call));
+/** The calls that would fail, and those that need one of them, however indirectly. */
+function doomedIds(calls) {
+  const doomed = new Set(calls.filter((call) => call.error).map((call) => call.id));
+  // A set's iterator also visits what is added on the way.
+  for (const id of doomed) for (const call of calls) if (call.needs.includes(id)) doomed.add(call.id);
+  return doomed;
+}
+
+function readCall(call, doomed) {
+  const blockers = call.needs.filter((id) => doomed.has(id));
+  const needs = blockers.length
+    ? `it needs ${blockers.join(" and ")}, which would not succeed`
+    : call.needs.length > 0 && `only if ${call.needs.join(" and ")} succeeded`;
+  return h(
+    "div.card.stack.read-call",
+    h("div.row", h("code", visible(call.name)), forecast(call, blockers), needs && h("span.facts", needs)),
+    callParts(call),
+  );
+}
+
+function forecast({ error, approval }, blockers) {
+  if (error) return badge("failed", "would fail");
+  if (blockers.length) return badge("skipped", "would be skipped");
+  return approval ? badge("approval", "would ask first") : badge("succeeded", "would run");
 }

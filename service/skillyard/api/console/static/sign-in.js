@@ -4,11 +4,9 @@ import { apiKey, json } from "./api.js";
 import { h } from "./dom.js";
 import { listTasks } from "./requests.js";
 
-export function signInView(onSignedIn) {
+export function signInView(message, onSignedIn) {
   const key = h("input", { type: "password", id: "key", required: true, autocomplete: "current-password" });
   const { guard, outcome } = guarded();
-  const wasSignedIn = Boolean(apiKey.get());
-  apiKey.forget();
 
   async function signIn() {
     if (!/^[ -~]+$/.test(key.value.trim())) throw new Error("That is not a key: it has characters that no key has.");
@@ -26,7 +24,7 @@ export function signInView(onSignedIn) {
     "form.card.stack.sign-in",
     { onsubmit: guard(signIn) },
     h("h1", "Sign in"),
-    h("p.muted", wasSignedIn ? "The service no longer accepts your key." : "This service needs an API key."),
+    h("p.muted", message),
     h("div.field", h("label", { for: "key" }, "API key"), key),
     submitButton("Sign in"),
     outcome,

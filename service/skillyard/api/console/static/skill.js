@@ -2,10 +2,12 @@
 import { guarded, submitButton } from "./actions.js";
 import { json } from "./api.js";
 import { curlButton } from "./curl.js";
-import { badge, folded, h, labelled } from "./dom.js";
+import { addressOf, badge, errorBox, fill, folded, h, labelled, redrawn } from "./dom.js";
 import { jsonView } from "./json.js";
-import { getSkill, runCalls } from "./requests.js";
+import { staleWarning } from "./problems.js";
+import { getSkill, listSkills, runCalls } from "./requests.js";
 import { schemaForm } from "./schema-form.js";
+import { poll } from "./timing.js";
 import { trial } from "./trial.js";
 
 const TRAITS = ["approval", "idempotent", "sequential", "replayable", "isolated"];
@@ -38,35 +40,84 @@ function policiesView(skill) {
   return policies.length > 0 && [h("h2", "Policies"), h("div.card.stack", policies)];
 }
 
-export async function skillView({ name, signal }) {
-  const skill = await json(getSkill(name), signal);
-  const form = schemaForm(skill.parameters, { label: "Arguments" });
-  const { guard, outcome } = guarded();
-  const tried = trial(signal);
-  const batch = () => ({ calls: [{ name: skill.name, arguments: form.read() }] });
+function aboutView(skill) {
   const facts = [
     skill.source,
     skill.alias !== skill.name && `alias ${skill.alias}`,
     skill.timeout && `times out after ${skill.timeout} s`,
   ];
-  return h(
-    "div.stack.narrow",
+  return [
     h("div.row", h("h1", h("code", skill.name)), traits(skill)),
     h("p.prose", skill.description),
-    h("p.facts", facts.filter(Boolean).join(" · ")),
+    h(
+      "p.facts",
+      facts.filter(Boolean).join(" · "),
+      " · ",
+      h("a", { href: addressOf("calls", { skill: skill.name }) }, "its calls"),
+    ),
     folded("Schema of its parameters", () => jsonView(skill.parameters)),
     skill.returns && folded("Schema of its result", () => jsonView(skill.returns)),
     policiesView(skill),
+  ];
+}
+
+export async function skillView({ name, signal }) {
+  let skill = await json(getSkill(name), signal);
+  let form;
+  const draft = `skill ${skill.name}`;
+  const { guard, outcome } = guarded();
+  const warning = staleWarning();
+  const problem = h("div");
+  const drawAbout = redrawn(h("div.stack"), aboutView);
+  const batch = () => ({ calls: [{ name: skill.name, arguments: form.read() }] });
+
+  // A new schema gets new fields, which take over what was entered in the old ones.
+  const fields = h("div.stack");
+  const toggle = h("span");
+  const drawFields = redrawn(fields, (parameters) => {
+    form = schemaForm(parameters, { label: "Arguments", draft });
+    fill(toggle, form.toggle);
+    return form.element;
+  });
+  drawFields(skill.parameters);
+
+  function onStep({ additional_output: { results } }) {
+    if (results[0]?.error?.code === "invalid_arguments") form.blame(results[0].error);
+  }
+
+  async function load() {
+    const [latest, { problems }] = await Promise.all(
+      [getSkill(name), listSkills({ limit: 1 })].map((request) => json(request, signal)),
+    );
+    skill = latest;
+    fill(problem);
+    warning.draw(problems.filter(({ source }) => source === skill.source.replace(/:\d+$/, "")));
+    drawAbout(skill);
+    drawFields(skill.parameters);
+  }
+
+  const tried = trial({ name: draft, signal, entered: () => form.entered(), onStep });
+  const { loaded, reload } = poll(5000, signal, load, (error) => fill(problem, errorBox(error)));
+  function run() {
+    reload();
+    return tried.run(batch);
+  }
+  await loaded;
+  return h(
+    "div.stack.narrow",
+    drawAbout(skill),
     h("h2", "Try it"),
+    problem,
+    warning.element,
     h(
       "form.card.stack",
-      { onsubmit: guard(() => tried.run(batch())) },
-      form.element,
+      { onsubmit: guard(run), oninput: tried.draw, novalidate: true },
+      fields,
       h(
         "div.row",
-        submitButton("Run"),
+        tried.holds(submitButton("Run")),
         h("span.hint.grow", !skill.idempotent && "This is a real call, with its side effects."),
-        form.toggle,
+        toggle,
         curlButton(() => runCalls(batch())),
       ),
       outcome,

@@ -1,95 +1,64 @@
 // The catalogue: search it, and see what failed to load.
 import { json } from "./api.js";
-import { badge, button, empty, errorBox, fill, h } from "./dom.js";
-import { clip, count } from "./format.js";
+import { addressOf, button, empty, errorBox, fill, h, redrawn } from "./dom.js";
+import { clip } from "./format.js";
+import { filterForm } from "./list.js";
+import { problemList } from "./problems.js";
 import { listSkills } from "./requests.js";
 import { traits } from "./skill.js";
+import { poll } from "./timing.js";
 
 const ROWS = 100;
-const TYPING_MS = 150;
+const MATCHES = 25;
 
-export function skillsView({ query, signal }) {
+export async function skillsView({ query, signal }) {
   const search = h("input", {
     type: "search",
+    name: "q",
     "aria-label": "Search skills",
-    placeholder: "Search by what a skill does",
-    oninput,
+    placeholder: "Search skills and folders by what they do",
   });
-  const problems = h("div");
+  const problems = problemList();
+  const problem = h("div");
+  const drawSkills = redrawn(h("div.list"), (skills) => skills.map((skill) => entry("skills", skill, traits(skill))));
+  const drawFolders = redrawn(h("div.list"), (folders) => folders.map((folder) => entry("folders", folder)));
+  const headings = [h("h2", "Skill folders"), h("h2", "Skills")];
   const results = h("div.stack");
-  let searching;
-  let timer;
+  const more = button("Show more", showMore);
+  const limit = () => Number(query.get("limit")) || (query.get("q") ? MATCHES : ROWS);
 
-  function oninput() {
-    history.replaceState(null, "", `#/skills?${new URLSearchParams({ q: search.value })}`);
-    clearTimeout(timer);
-    timer = setTimeout(load, TYPING_MS);
+  function showMore() {
+    query.set("limit", limit() * 4);
+    history.replaceState(history.state, "", addressOf("skills", query));
+    reload();
   }
 
   async function load() {
-    searching?.abort();
-    searching = new AbortController();
-    const words = search.value.trim();
-    try {
-      const found = await json(listSkills(words), AbortSignal.any([signal, searching.signal]));
-      if (!problems.firstChild && found.problems.length) fill(problems, problemList(found.problems));
-      const folders = found.folders.filter((folder) => mentions(folder, words));
-      fill(results, found.skills.length ? skillList(found.skills) : nothing(words), folderList(folders));
-    } catch (error) {
-      if (error.name !== "AbortError") fill(results, errorBox(error));
-    }
+    const [asked, q, most] = [String(query), query.get("q"), limit()];
+    const { skills, folders, problems: found } = await json(listSkills({ q, limit: most + 1 }), signal);
+    if (asked !== String(query)) return;
+    fill(problem);
+    problems.draw(found);
+    const folderPart = folders.length > 0 && [headings[0], drawFolders(folders.slice(0, most))];
+    const skillPart = skills.length > 0 && [q && folderPart && headings[1], drawSkills(skills.slice(0, most))];
+    // A search finds few folders, which a screen of skills would hide.
+    const parts = q ? [folderPart, skillPart] : [skillPart, folderPart];
+    fill(results, folderPart || skillPart ? parts : nothing(q), Math.max(skills.length, folders.length) > most && more);
   }
 
-  function choose(query) {
-    search.value = query.get("q") ?? "";
-    load();
-  }
-
-  choose(query);
-  addEventListener("query", ({ detail }) => choose(detail), { signal });
-  return h("div.stack", h("h1", "Skills"), search, problems, results);
+  const { loaded, reload } = poll(3000, signal, load, (error) => fill(problem, errorBox(error)));
+  await loaded;
+  return h("div.stack", h("h1", "Skills"), filterForm(query, search, reload), problem, problems.element, results);
 }
 
-const entry = (name, description, badges) =>
-  h("div.skill-row", h("code", name), h("span.muted.one-line", clip(description, 300)), h("span.row", badges));
-
-function skillList(skills) {
-  const row = (skill) =>
-    h("a", { href: `#/skills/${skill.name}` }, entry(skill.name, skill.description, traits(skill)));
-  const more = button(`Show all ${count(skills.length, "skill")}`, () => fill(list, skills.map(row)), "quiet");
-  const list = h("div.list", skills.slice(0, ROWS).map(row), skills.length > ROWS && more);
-  return list;
-}
-
-/** The service searches skills only. */
-function mentions({ name, description }, words) {
-  return words
-    .toLowerCase()
-    .split(/\s+/)
-    .every((word) => `${name} ${description}`.toLowerCase().includes(word));
-}
-
-function folderList(folders) {
-  const row = ({ name, description }) => h("div.skill-row", h("code", name), h("span.muted.prose", description));
-  const hint = h(
-    "p.muted",
-    "A model reads a folder's instructions with ",
-    h("a", { href: "#/skills/load_skill" }, "load_skill"),
-    ".",
+function entry(section, { name, description }, badges) {
+  const row = h(
+    "div.skill-row",
+    h("code", name),
+    h("span.muted.one-line", clip(description, 300)),
+    h("span.row", badges),
   );
-  return folders.length > 0 && [h("h2", "Skill folders"), hint, h("div.list", folders.map(row))];
-}
-
-function problemList(problems) {
-  const row = ({ severity, source, line, message }) =>
-    h("div.problem", badge(severity), h("code", source, line != null && `:${line}`), h("p.prose", message));
-  const open = problems.length <= 3;
-  return h(
-    "details.folded.notice",
-    { open },
-    h("summary", `${count(problems.length, "problem")} while loading`),
-    problems.map(row),
-  );
+  return h("a", { href: `#/${section}/${encodeURIComponent(name)}` }, row);
 }
 
 function nothing(words) {

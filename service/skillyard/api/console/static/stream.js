@@ -2,7 +2,7 @@
 import { send } from "./api.js";
 import { parse } from "./json.js";
 import { taskEvents } from "./requests.js";
-import { pause } from "./timing.js";
+import { rest } from "./timing.js";
 
 const SILENCE_MS = 45_000;
 const FINISHED_MS = 3000;
@@ -11,11 +11,11 @@ const LONGEST_RETRY_MS = 8000;
 /** The events in each piece of an SSE response as it arrives: none for a heartbeat. An event's data is one line. */
 export async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
+  let partial = "";
   try {
     for (let piece; !(piece = await reader.read()).done;) {
-      const lines = (rest + piece.value).split("\n");
-      rest = lines.pop();
+      const lines = (partial + piece.value).split("\n");
+      partial = lines.pop();
       yield lines.filter((line) => line.startsWith("data:")).map((line) => parse(line.slice("data:".length)));
     }
   } finally {
@@ -33,7 +33,7 @@ export async function begin(request) {
 
 /** Hand over each event once and in order, whatever happens to the connection. The function returned looks again now. */
 export function follow(taskId, signal, onEvents, onConnection) {
-  const wake = new EventTarget();
+  let isWanted = false;
   let after = 0;
   let failures = 0;
 
@@ -64,16 +64,17 @@ export function follow(taskId, signal, onEvents, onConnection) {
       const connection = new AbortController();
       // A browser has six connections for each host, so a hidden tab gives its own back.
       document.addEventListener("visibilitychange", () => connection.abort(), { signal: connection.signal });
+      isWanted = false;
       try {
         if (!document.hidden) await read(connection);
-      } catch {
+      } catch (error) {
         failures += 1;
-        if (!connection.signal.aborted && !signal.aborted) onConnection(false);
+        if (!connection.signal.aborted && !signal.aborted) onConnection(false, error);
       }
       connection.abort();
       // A finished task's stream ends, but anyone may reopen the task.
-      await pause(failures ? Math.min(250 * 2 ** failures, LONGEST_RETRY_MS) : FINISHED_MS, signal, wake);
+      await rest(failures ? Math.min(250 * 2 ** failures, LONGEST_RETRY_MS) : FINISHED_MS, signal, () => isWanted);
     }
   })();
-  return () => wake.dispatchEvent(new Event("wake"));
+  return () => (isWanted = true);
 }

@@ -1,69 +1,50 @@
 // The list of tasks.
 import { json } from "./api.js";
-import { badge, empty, errorBox, fill, h, redrawn, taskLink } from "./dom.js";
+import { addressOf, badge, empty, fill, h, redrawn, tabs, taskLink } from "./dom.js";
 import { count, fromNow, taskTitle, tokens, when } from "./format.js";
+import { filterForm, pagedList } from "./list.js";
 import { newTaskForm } from "./new-task.js";
 import { listTasks } from "./requests.js";
-import { poll } from "./timing.js";
 
 const PAGE = 25;
-const STATUSES = ["running", "waiting", "idle", "completed", "failed", "cancelled"];
+const STATUSES = ["", "running", "waiting", "idle", "completed", "failed", "cancelled"];
 
-export function tasksView({ query, signal }) {
-  const list = h("div.list");
-  const problem = h("div");
-  const filters = h("nav.tabs", { "aria-label": "Status" });
-  const rows = new Map();
-  let status;
-  let before;
-
-  const link = (label, parameters, current) => {
-    const given = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
-    return h("a", { href: `#/tasks?${given}`, "aria-current": current && "true" }, label);
-  };
-  const tabs = ["", ...STATUSES].map((name) => [name, link(name || "all", { status: name })]);
-  const pager = h("nav.row.pager", { "aria-label": "Pages" });
-  const drawPager = redrawn(pager, (status, before, last) => [
-    before && link("← Newest", { status }),
-    h("span.grow"),
-    last && link("Older →", { status, before: last }),
-  ]);
-
-  function drawRow(task) {
-    if (!rows.has(task.task_id)) rows.set(task.task_id, redrawn(taskLink(task.task_id), taskRow));
-    return rows.get(task.task_id)(task, fromNow(task.created_at));
+export async function tasksView({ query, signal }) {
+  async function load({ status, q, before }) {
+    const { tasks, has_more } = await json(listTasks({ status, q, before, limit: PAGE }), signal);
+    return { items: tasks, before: has_more && tasks.at(-1).task_id };
   }
 
-  async function load() {
-    const asked = { status, before, limit: PAGE };
-    const { tasks, has_more } = await json(listTasks(asked), signal);
-    fill(problem);
-    fill(list, tasks.length ? tasks.map(drawRow) : nothing(asked.status));
-    drawPager(asked.status, asked.before, has_more && tasks.at(-1).task_id);
-    for (const [id] of rows) if (!tasks.some((task) => task.task_id === id)) rows.delete(id);
+  function rowView({ task_id }) {
+    const draw = redrawn(taskLink(task_id), taskRow);
+    return (task) => draw(task, fromNow(task.created_at));
   }
 
-  function choose(query) {
-    [status, before] = [query.get("status") ?? "", query.get("before")];
-    for (const [name, tab] of tabs) tab.ariaCurrent = name === status ? "true" : null;
-  }
-
-  choose(query);
-  fill(
-    filters,
-    tabs.map(([, tab]) => tab),
-  );
-  const reload = poll(3000, signal, load, (error) => fill(problem, errorBox(error)));
-  addEventListener(
-    "query",
-    ({ detail }) => {
-      choose(detail);
-      reload();
-    },
-    { signal },
-  );
-  return h("div.stack", h("h1", "Tasks"), newTaskForm(), filters, problem, list, pager);
+  const list = pagedList({ path: "tasks", query, signal, load, rowView, nothing, keyOf: (task) => task.task_id });
+  const statuses = h("div");
+  const tab = (status) => [
+    status || "all",
+    addressOf("tasks", { status, q: query.get("q") }),
+    status === (query.get("status") ?? ""),
+  ];
+  const drawTabs = () => fill(statuses, tabs("Status", STATUSES.map(tab)));
+  const search = h("input", {
+    type: "search",
+    name: "q",
+    "aria-label": "Search tasks",
+    placeholder: "Search the tasks' text",
+  });
+  const filters = filterForm(query, search, list.reload);
+  filters.addEventListener("input", drawTabs);
+  await list.loaded;
+  return h("div.stack", h("h1", "Tasks"), newTaskForm(), h("div.row.list-head", drawTabs(), filters), list.element);
 }
+
+/** A task completes even if its calls did not succeed, so its status alone would hide them. */
+export const troubles = (counts) =>
+  ["failed", "unknown", "undone"]
+    .filter((status) => counts[status])
+    .map((status) => badge(status, count(counts[status], `${status} call`)));
 
 function taskRow(task) {
   const facts = [task.artifacts.length && count(task.artifacts.length, "file"), tokens(task.usage)];
@@ -71,12 +52,20 @@ function taskRow(task) {
     "div.task-row",
     badge(task.status),
     h("bdi.one-line", taskTitle(task)),
-    h("span.facts", facts.filter(Boolean).join(" · ")),
+    h("span.row.facts", troubles(task.call_counts), facts.filter(Boolean).join(" · ")),
     when(task.created_at),
   );
 }
 
-function nothing(status) {
+function nothing({ status, q }) {
+  const calls = h("a", { href: addressOf("calls", { q }) }, "Search the calls");
+  if (q)
+    return empty(
+      "No task has these words",
+      "Only whole words of a task's text count. ",
+      calls,
+      " to look in arguments and errors.",
+    );
   if (status) return empty(`No ${status} tasks`, "Tasks appear here as their status changes.");
   return empty(
     "No tasks yet",

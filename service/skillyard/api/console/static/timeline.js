@@ -1,6 +1,7 @@
 // A task, live: its steps and its open questions.
 import { json } from "./api.js";
-import { button, errorBox, fill, h } from "./dom.js";
+import { settle } from "./decision.js";
+import { button, errorBox, fill, h, reveal } from "./dom.js";
 import { Log } from "./log.js";
 import { questionCard } from "./question.js";
 import { getTask } from "./requests.js";
@@ -11,11 +12,13 @@ import { poll } from "./timing.js";
 const STEPS = 40;
 const DRAW_MS = 60;
 const TICK_MS = 250;
-const SETTLE_MS = 600;
-const CHANGES_TASK = /^(step|task|interaction|artifact)\./;
+const CHANGES_TASK = /^(step\.|task\.|interaction\.|artifact\.|call\.resolved)/;
 
-/** Steps come from the log; status, usage, files and open questions from the task. `onTask` gets it and its last step. */
-export function timeline(taskId, signal, { onTask, openCalls }) {
+/**
+ * Steps come from the log; status, usage, files and open questions from the task. `onTask` gets it and its last step,
+ * and `onGone` hears of its deletion. `sought` is the {stepId, callId} of a call to open. The rest is for `stepView`.
+ */
+export function timeline(taskId, signal, { onTask, onGone, ...options }) {
   const log = new Log();
   const steps = h("ol.steps");
   const questions = h("div.stack");
@@ -28,6 +31,7 @@ export function timeline(taskId, signal, { onTask, openCalls }) {
   let shownSteps = STEPS;
   let timer;
   let isDue = false;
+  let isSeeking = Boolean(options.sought?.callId);
 
   function showEarlier() {
     shownSteps += 2 * STEPS;
@@ -35,36 +39,56 @@ export function timeline(taskId, signal, { onTask, openCalls }) {
   }
 
   function drawStep(step) {
-    if (!stepViews.has(step)) stepViews.set(step, stepView(step, openCalls));
+    if (!stepViews.has(step)) stepViews.set(step, stepView(step, { taskId, ...options }));
     return stepViews.get(step)(step === log.steps.at(-1));
   }
 
   function draw() {
     clearTimeout(timer);
     timer = undefined;
+    const soughtAt = isSeeking ? log.steps.findIndex((step) => step.data.step_id === options.sought.stepId) : -1;
+    if (soughtAt >= 0) shownSteps = Math.max(shownSteps, log.steps.length - soughtAt);
     const hidden = Math.max(log.steps.length - shownSteps, 0);
     earlier.textContent = `Show earlier steps (${hidden.toLocaleString()})`;
     keepingEnd(() => fill(steps, hidden > 0 && earlierItem, log.steps.slice(hidden).map(drawStep)));
+    const found = isSeeking && steps.isConnected && steps.querySelector(".sought > summary");
+    if (found) {
+      isSeeking = false;
+      found.parentElement.scrollIntoView({ block: "center" });
+      reveal(found);
+    }
     if (log.steps.length && !log.steps.at(-1).end && !signal.aborted) timer = setTimeout(draw, TICK_MS);
+  }
+
+  /** A card goes once its decision stands with its call, unless it has something to tell the person who used it. */
+  function drawQuestions(open) {
+    const before = [...questions.children];
+    for (const asked of open) {
+      const id = asked.interaction_id;
+      if (asked.kind !== "client" && !cards.has(id)) cards.set(id, questionCard(taskId, asked));
+    }
+    for (const [id, card] of cards) card.learn(log.verdicts.get(id));
+    const shown = [...cards]
+      .filter(([id, card]) => !(log.verdicts.has(id) && card.isSpent()))
+      .map(([, card]) => card.element);
+    const gone = before.filter((card) => !shown.includes(card));
+    if (gone.some((card) => card.contains(document.activeElement))) element.focus({ preventScroll: true });
+    if (gone.length) settle(questions);
+    keepingEnd(() => fill(questions, shown));
+    if (gone.length || shown.length > before.length) dispatchEvent(new Event("recount"));
   }
 
   async function loadTask() {
     const task = await json(getTask(taskId), signal);
-    const open = task.interactions.map((asked) => {
-      if (!cards.has(asked.interaction_id)) cards.set(asked.interaction_id, questionCard(taskId, asked).element);
-      return cards.get(asked.interaction_id);
-    });
     fill(problem);
-    const shown = [...questions.children];
-    const anyLeft = shown.some((card) => !open.includes(card));
-    if (anyLeft) {
-      // The next question may slide under a pointer that was about to approve this one.
-      questions.classList.add("settling");
-      setTimeout(() => questions.classList.remove("settling"), SETTLE_MS);
-    }
-    if (anyLeft || open.length > shown.length) dispatchEvent(new Event("questions"));
-    keepingEnd(() => fill(questions, open));
-    onTask?.(task, log.steps.at(-1)?.data);
+    draw();
+    drawQuestions(task.interactions);
+    onTask(task, log.steps.at(-1)?.data);
+  }
+
+  function onError(error) {
+    if (error.status === 404) onGone();
+    else if (error.status) fill(problem, errorBox(error));
   }
 
   function onEvents(events) {
@@ -78,15 +102,19 @@ export function timeline(taskId, signal, { onTask, openCalls }) {
     }, DRAW_MS);
   }
 
-  function onConnection(isUp) {
+  function onConnection(isUp, error) {
     if (isUp && !connection.hidden) reloadTask();
+    if (error?.status === 404) onGone();
     connection.hidden = isUp;
   }
 
-  const reloadTask = poll(15_000, signal, loadTask, (error) => error.status && fill(problem, errorBox(error)));
+  const element = h("div.timeline.stack", { tabindex: -1 }, steps, questions, problem, connection);
+  const { reload: reloadTask } = poll(60_000, signal, loadTask, onError);
   const reconnect = follow(taskId, signal, onEvents, onConnection);
+  addEventListener("decided", reloadTask, { signal });
+  addEventListener("decided", reconnect, { signal });
   return {
-    element: h("div.timeline.stack", steps, questions, problem, connection),
+    element,
     refresh() {
       reloadTask();
       reconnect();

@@ -1,91 +1,33 @@
-"""The console, in a real browser."""
+"""Starting, watching and ending tasks in the console, in a real browser."""
 
 import asyncio
+import base64
 import json
 import os
 import re
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 import pytest
-import pytest_asyncio
 from playwright.async_api import expect
 
-from skillyard import Context, SkillError, skill
+from skillyard import Context, Image, Retry, SkillError, skill
 from skillyard.core.errors import ModelError
 from skillyard.testing import ScriptedModel
-from tests.support.browser import chromium, find_chromium
-from tests.support.service import PATIENCE, TASKS, call, serving, until
+from tests.support.console import (
+    KEY,
+    MARKUP,
+    asking,
+    button,
+    fits_the_screen,
+    go,
+    has_status,
+    lose_one_reply,
+    recording,
+    sign_in,
+)
+from tests.support.service import TASKS, call, skillyard, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-expect.set_options(timeout=PATIENCE * 1000)
-
-KEY = "a-key-that-is-long-enough"
-BIG = 2**64 + 1
-MARKUP = "<img src=x onerror=alert(1)><b id=injected>'\"&amp;"
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    if find_chromium() is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH.")
-    async with chromium() as browser:
-        yield browser
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def serve(tmp_path):
-    """As everywhere, but in the shared browser's event loop."""
-    async with AsyncExitStack() as stack:
-        yield lambda *skills, **settings: stack.enter_async_context(serving(tmp_path / "data", *skills, **settings))
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(browser, serve):
-    """A page that fails its test on any script error, dialog or breach of the policy."""
-    faults = []
-    async with await browser.new_context() as context:
-        page = await context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-    assert faults == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-async def has_status(page, status):
-    await expect(page.locator(".task-bar .badge")).to_have_text(status)
-
-
-def recording(name, parameters=None, **options):
-    ran = []
-    declare = skill(name=name, description="Record.", parameters=parameters or {"type": "object"}, **options)
-    return declare(lambda **arguments: ran.append(arguments)), ran
-
-
-def asking(title, **question):
-    @skill(idempotent=True)
-    async def enquire(ctx: Context) -> object:
-        """Ask."""
-        return await ctx.ask(title, **question)
-
-    return enquire
-
-
-async def last_result(client, task_id):
-    await client.until_status(task_id, "completed")
-    return (await client.events(task_id, "call.finished"))[-1]["data"]
-
-
-async def lose_one_reply(page, pattern):
-    async def lose(route):
-        await route.fetch()
-        await route.abort()
-
-    await page.route(pattern, lose, times=1)
 
 
 class HaltingModel(ScriptedModel):
@@ -166,65 +108,6 @@ async def test_a_task_is_started_once_with_its_file_and_is_streamed_steered_and_
     await expect(page.locator(".reply")).to_have_text(["Noting.", "All done.", "Again done."])
 
 
-async def test_an_approval_shows_exactly_what_will_run_and_a_double_click_releases_one_call(serve, page):
-    pay, ran = recording("pay", approval=True)
-    client = await serve(pay)
-    arguments = {"cents": BIG, "to": "a\u202eb\u200b\u00a0\U000e0041\nc", "pad": "x" * 20_000, "last": True}
-    task_id = (await client.calls(call("pay", **arguments), call("pay", cents=1)))["task_id"]
-    await page.goto(f"{client.url}/#/tasks/{task_id}")
-    await expect(page.locator("#waiting-count")).to_have_text("2")
-    shown = page.locator(".question pre").first
-    assert json.loads(await shown.text_content()) == arguments
-    await expect(shown.locator("mark")).to_have_text(["\\u202e", "\\u200b", "\\u00a0", "\\udb40\\udc41"])
-
-    await button(page, "Approve").first.dblclick(delay=150)
-    await expect(page.locator(".question")).to_have_count(1)
-    await page.get_by_role("link", name="Waiting for you").click()
-    await expect(page.locator("h1")).to_have_text("Waiting for you")
-    await button(page, "Deny").press("Enter")
-    await expect(page.locator(".question .badge")).to_have_text("denied")
-    assert ((await last_result(client, task_id))["error"]["code"], ran) == ("denied", [arguments])
-
-
-async def test_a_form_is_drawn_from_its_schema_and_stays_open_until_the_answer_fits(serve, page):
-    place = {"type": "object", "properties": {"city": {"type": "string"}, "near": {"$ref": "#/$defs/place"}}}
-    properties = {
-        "serial": {"type": "integer", "minimum": 1},
-        "size": {"enum": ["small", 2, None]},
-        "gift": {"type": "boolean", "default": False},
-        "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
-        "unused": {"type": "string"},
-        "tags": {"type": "array", "items": {"type": "string"}},
-        "place": {"$ref": "#/$defs/place"},
-        "__proto__": {},
-    }
-    schema = {"type": "object", "properties": properties, "required": ["serial", "note"], "$defs": {"place": place}}
-    client = await serve(asking("Order details", schema=schema))
-    task_id = (await client.calls(call("enquire")))["task_id"]
-    await page.goto(f"{client.url}/#/waiting")
-    await page.get_by_label("serial").fill("0")
-    await page.get_by_label("size").select_option(label="2")
-    await button(page, "Add to tags").click()
-    await page.keyboard.type("007")
-    await button(page, "Add place").click()
-    await page.keyboard.type("Leeds")
-    await page.get_by_label("__proto__").fill('{"any": [1]}')
-    await button(page, "Submit").click()
-    await expect(page.get_by_role("alert")).to_contain_text("still open")
-
-    await page.get_by_label("serial").fill(str(BIG))
-    await page.keyboard.press("Enter")
-    assert (await last_result(client, task_id))["result"] == {
-        "serial": BIG,
-        "size": 2,
-        "gift": False,
-        "note": None,
-        "tags": ["007"],
-        "place": {"city": "Leeds"},
-        "__proto__": {"any": [1]},
-    }
-
-
 async def test_under_a_prefix_a_dropped_connection_and_a_reload_lose_and_repeat_nothing(serve, page):
     words = asyncio.Queue()
 
@@ -252,6 +135,10 @@ async def test_under_a_prefix_a_dropped_connection_and_a_reload_lose_and_repeat_
         words.put_nowait(" three")
         await expect(page.locator(".reply")).to_have_text("one two three")
         await button(page, "Cancel task").click()
+        await button(page, "Keep it").click()
+        assert (await client.task(task_id))["status"] == "running"
+        await button(page, "Cancel task").click()
+        await button(page, "Yes, cancel it").click()
         await has_status(page, "cancelled")
         await expect(page.locator(".call .badge")).to_have_text("unknown")
     assert all(path.startswith(b"/yard/") for path in proxy.paths)
@@ -262,11 +149,9 @@ async def test_signing_in_and_out_and_a_copied_command_that_runs_as_shown(serve,
     note, ran = recording("note", {"type": "object", "properties": {"text": {"type": "string"}}})
     client = await serve(note, api_key=KEY)
     await page.goto(f"{client.url}/#/skills/note")
-    await page.get_by_label("API key").fill("wrong")
-    await page.keyboard.press("Enter")
+    await sign_in(page, "wrong")
     await expect(page.get_by_role("alert")).to_be_visible()
-    await page.get_by_label("API key").fill(KEY)
-    await page.keyboard.press("Enter")
+    await sign_in(page, KEY)
 
     text = 'it\'s $HOME `id` \\ "é"\nand more'
     await page.get_by_label("text").fill(text)
@@ -291,7 +176,9 @@ async def test_signing_in_and_out_and_a_copied_command_that_runs_as_shown(serve,
 
 async def test_markup_in_every_field_stays_text_and_fits_a_phone(serve, page, tmp_path):
     (tmp_path / "skills/styled").mkdir(parents=True)
-    (tmp_path / "skills/styled/SKILL.md").write_text(f"---\nname: styled\ndescription: {json.dumps(MARKUP)}\n---\n")
+    as_markdown = MARKUP.replace("&", "&amp;")
+    manifest = f"---\nname: styled\ndescription: {json.dumps(MARKUP)}\n---\n# {as_markdown}"
+    (tmp_path / "skills/styled/SKILL.md").write_text(manifest)
     (tmp_path / "skills/broken.py").write_text(f"raise ValueError({MARKUP!r})")
     described = {"title": MARKUP, "description": MARKUP, "enum": [MARKUP], "default": MARKUP}
     schema = {"type": "object", "properties": {MARKUP: described}}
@@ -304,7 +191,7 @@ async def test_markup_in_every_field_stays_text_and_fits_a_phone(serve, page, tm
         raise SkillError(MARKUP, code=MARKUP, details={MARKUP: "w" * 300})
 
     calls = [{"id": MARKUP, "name": "noisy", "arguments": {MARKUP: MARKUP}}, {"name": MARKUP}, {"name": "enquire"}]
-    model = ScriptedModel([MARKUP, *calls])
+    model = ScriptedModel([as_markdown, *calls])
     client = await serve(noisy, asking(MARKUP, schema=schema), model=model, skills=[str(tmp_path / "skills")])
     task_id = await client.create_task(MARKUP)
     script = "<script>sessionStorage.ran = 1</script>"
@@ -312,13 +199,14 @@ async def test_markup_in_every_field_stays_text_and_fits_a_phone(serve, page, tm
     for name, content in files.items():
         assert (await client.post(f"{TASKS}/{task_id}/artifacts", files={"file": (name, content)})).is_success
     await client.step(task_id, f"Then {MARKUP}")
+    await client.ok("POST", "/v1/triggers", {"scheme": "standard", "input": MARKUP})
     await page.set_viewport_size({"width": 360, "height": 740})
 
     async def shows(*selectors):
         for selector in selectors:
             await expect(page.locator(selector).filter(has_text=MARKUP).first).to_be_attached()
         assert await page.locator("#injected, main script, main iframe, main svg, [onerror]").count() == 0
-        assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert await fits_the_screen(page)
 
     await page.goto(f"{client.url}/#/tasks/{task_id}")
     await page.locator(".call", has_text="noisy").locator("summary").first.click()
@@ -329,36 +217,23 @@ async def test_markup_in_every_field_stays_text_and_fits_a_phone(serve, page, tm
     await expect(page.locator(".preview img")).to_have_js_property("naturalWidth", 9)
     assert (await page.locator(".preview img").get_attribute("src")).startswith("data:")
     async with page.expect_download() as started:
-        await button(page, "Download").first.click()
+        await button(page, "Download").last.click()
     assert (await (await started.value).path()).read_text() == script
     await shows("h1", ".said", ".reply", ".gist", ".call-label code", ".error code", ".call-body pre", ".file code")
+    assert (await page.locator(".file code").first.bounding_box())["height"] < 40
     for view, selectors in {
         "tasks": [".task-row"],
         "waiting": [".question h3", ".question a", "label", ".hint", "option"],
-        "skills": ["a .skill-row", ".list > .skill-row", ".problem"],
+        "calls": [".call-row code", ".gist"],
+        "overview": [".figures code"],
+        "skills": ["a[href*=noisy]", "a[href*=styled]", ".problem"],
+        "folders/styled": ["p.prose", ".markdown h4"],
+        "triggers": [".trigger h3"],
         "skills/noisy": ["p.prose", "label", "option"],
     }.items():
         await page.goto(f"{client.url}/#/{view}")
         await shows(*selectors)
     assert await page.evaluate("sessionStorage.ran") is None
-
-
-async def test_a_pasted_reply_is_read_first_and_runs_only_when_asked(serve, page):
-    note, ran = recording("note", {"type": "object", "properties": {"n": {"type": "integer"}}})
-    client = await serve(note)
-    await page.goto(f"{client.url}/#/reply")
-    text = f'{MARKUP}\n<tool_call>{{"name": "note", "arguments": {{"n": "7"}}}}</tool_call>'
-    await page.get_by_label("The model's reply").fill(text)
-    await button(page, "Read").click()
-    await expect(page.locator(".read-call")).to_contain_text('"n": 7')
-    await expect(page.locator("section .prose").first).to_have_text(MARKUP)
-    await page.get_by_label("The model's reply").fill(text.replace("7", "8"))
-    await expect(button(page, "Run 1 call")).to_have_count(0)
-    await button(page, "Read").click()
-    assert ran == []
-    await button(page, "Run 1 call").click()
-    await expect(page.locator(".call .badge")).to_have_text("repaired")
-    assert await until(lambda: ran) == [{"n": 8}]
 
 
 async def test_tasks_are_paged_and_filtered_and_a_failed_one_is_tried_again(serve, page):
@@ -423,3 +298,115 @@ async def test_time_bars_overlap_only_for_calls_that_ran_at_once(serve, page):
     least_width = 4
     assert first["left"] <= second["left"] < first["right"]
     assert last["left"] >= max(first["right"], second["right"]) - least_width - 0.1 > first["left"]
+
+
+PIXEL = base64.b64decode("R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
+
+
+async def test_the_timeline_shows_tries_waits_images_code_refusals_and_markdown(serve, page):
+    faults = [SkillError("Busy.", retryable=True)]
+
+    @skill(retry=Retry(delay=0.01))
+    def rate() -> float:
+        """Fail once."""
+        if faults:
+            raise faults.pop()
+        return 1.08
+
+    @skill(idempotent=True)
+    async def nap(ctx: Context) -> Image:
+        """Sleep, and draw."""
+        await ctx.sleep(0.01)
+        return Image(PIXEL, "image/gif")
+
+    calls = [{"name": "rate"}, {"name": "nap"}, {"name": "nope", "arguments": {"order": "A-17"}}]
+    code = {"name": "run_code", "arguments": {"code": "await calculate(expression='6 * 7')"}}
+    text = "**Done**: [a](https://example.com/) ![b](https://example.com/b.png) [c](javascript:alert(1))\n\n- one"
+    client = await serve(rate, nap, model=ScriptedModel([*calls, code], text), bundled=True)
+    task_id = await client.create_task("Go")
+    await client.ok("POST", f"/v1/tasks/{task_id}/run")
+    await page.goto(f"{client.url}/#/tasks/{task_id}")
+    await expect(page.locator(".reply strong")).to_have_text("Done")
+    await expect(page.locator(".reply :is(a, img, li)")).to_have_text(["a", "b", "one"])
+    rows = page.locator(".call")
+    await expect(rows.nth(0)).to_contain_text(re.compile("2 tries.*Try 1 failed: Busy"))
+    await expect(rows.nth(1)).to_contain_text("Slept until")
+    await expect(rows.nth(1).locator("img")).to_have_js_property("naturalWidth", 1)
+    await expect(rows.nth(2).locator(".gist")).to_contain_text('order: "A-17"')
+    await expect(rows.filter(has=page.get_by_text("calculate", exact=True))).to_have_css("--depth", "1")
+
+
+async def test_a_task_is_forked_from_a_step_exported_and_deleted(serve, page):
+    note, ran = recording("note")
+    client = await serve(note)
+    task_id = await client.create_task("Twice")
+    for number in 1, 2:
+        await client.step(task_id, calls=[call("note", n=number)])
+    await page.goto(f"{client.url}/#/tasks/{task_id}")
+    async with page.expect_download() as started:
+        await button(page, "Export").click()
+    assert json.loads((await (await started.value).path()).read_text())["task_id"] == task_id
+    await button(page, "Fork from here").first.click()
+    await expect(page.locator(".gist")).to_have_text(["n: 1"])
+    await button(page, "Delete").click()
+    await button(page, "Yes, delete it").click()
+    await expect(page.locator(".task-row")).to_have_count(1)
+    assert ([task["task_id"] for task in (await client.ok("GET", "/v1/tasks"))["tasks"]], len(ran)) == ([task_id], 2)
+
+
+async def test_attachments_of_one_name_are_both_kept_and_a_refused_one_leaves_no_task(serve, page):
+    client = await serve(model=ScriptedModel("Read."), limits={"upload_bytes": 100})
+    await page.goto(client.url)
+    await page.get_by_label("New task").fill("Read these")
+    for name, content in ("a.txt", b"1"), ("a.txt", b"2"), ("big.bin", b"x" * 200):
+        await page.locator("[type=file]").set_input_files({"name": name, "mimeType": "text/plain", "buffer": content})
+    await go(page, "Skills")
+    await page.go_back()
+    await button(page, "Start task").click()
+    await expect(page.get_by_role("alert")).to_contain_text("big.bin could not be uploaded")
+    assert (await client.ok("GET", "/v1/tasks"))["tasks"] == []
+    await button(page, "Remove big.bin").click()
+    await button(page, "Start task").click()
+    await expect(page.locator("h1")).to_have_text("Read these")
+    await expect(page.locator(".file code")).to_have_text(["a (2).txt", "a.txt"])
+    await page.get_by_label("Message").fill("A draft")
+    await page.go_back()
+    await expect(page.get_by_label("New task")).to_have_value("")
+    await page.go_forward()
+    await expect(page.get_by_label("Message")).to_have_value("A draft")
+
+
+async def test_nothing_outlasts_a_revoked_key(serve, page, tmp_path):
+    note, _ = recording("note", {"type": "object", "properties": {"text": {"type": "string"}}})
+    client = await serve(note, api_key=KEY)
+    await page.goto(f"{client.url}/#/skills/note")
+    await sign_in(page, skillyard(tmp_path, "keys", "create", "ann", "--data", "data").stdout.strip())
+    await page.get_by_label("text").fill("confidential")
+    await button(page, "Run").click()
+    await expect(page.locator(".call")).to_have_attribute("data-status", "succeeded")
+    await button(page, "Requests").click()
+    await expect(page.locator("dialog")).to_contain_text("confidential")
+    skillyard(tmp_path, "keys", "revoke", "ann", "--data", "data")
+    await expect(page.get_by_text("no longer accepts your key")).to_be_visible()
+    await sign_in(page, KEY)
+    await expect(page.get_by_label("text")).to_have_value("")
+    await button(page, "Requests").click()
+    await expect(page.locator("dialog")).to_contain_text("v1/skills/note")
+    assert "confidential" not in await page.content() + await page.evaluate("JSON.stringify(sessionStorage)")
+
+
+async def test_a_console_that_is_left_alone_asks_twice_a_minute(serve, page):
+    client, asked = await serve(), []
+    await page.clock.install()
+    await page.route("**/v1/**", lambda route: asked.append(route.request.url) or route.continue_())
+    await page.goto(client.url)
+    await expect(page.get_by_text("No tasks yet")).to_be_visible()
+    await page.clock.fast_forward("10:00")
+    await until(lambda: len(asked) == 4)
+    async with page.expect_response("**/v1/tasks*"):
+        for _ in range(16):
+            await page.clock.fast_forward(5000)
+            await page.evaluate("fetch('healthz')")
+    assert len(asked) == 6
+    async with page.expect_response("**/v1/tasks*"):
+        await page.keyboard.press("Shift")
