@@ -1,5 +1,6 @@
 """The manual's pages, and their parts."""
 
+import json
 import re
 from typing import NamedTuple
 
@@ -32,3 +33,22 @@ def blocks_of(page):
 
 def prose_of(page):
     return FENCE.sub("", (ROOT / page).read_text())
+
+
+def spans_of(page):
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose_of(page))]
+
+
+def links_of(page):
+    """Those that lead into the repository."""
+    return re.findall(r"\]\((?!https?:)([^)]+)\)", re.sub(r"`[^`]+`", "", prose_of(page)))
+
+
+def route(method, path):
+    """The same for any names of the path's parameters."""
+    return method.upper(), re.sub(r"\{\w+\}|\b[A-Z_]+_ID", "{}", path)
+
+
+def documented_routes():
+    document = json.loads((ROOT / "openapi/skillyard.json").read_text())
+    return {route(method, path) for path, methods in document["paths"].items() for method in methods}
