@@ -20,6 +20,7 @@ from skillyard.store.blobs import MemoryBlobs
 from skillyard.store.entries import SqlEntries
 from skillyard.store.records import SqlStore
 from skillyard.store.sqlite import MemoryDatabase
+from tests.support.service import until
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", "40")))
 ANYONE = Caller()
@@ -50,7 +51,7 @@ def random_spec(rng, names, depth=0):
         children = [random_spec(rng, names, depth + 1) for _ in range(rng.randint(1, 3))]
         return Spec(next(names), rng.choice(["ok", "ok", "sleeps"]), options, answer, children, rng.random() < 0.5)
     if rng.random() < 0.7:
-        options["undo"] = rng.choice(["reverse", "reverse", "reverse_if_approved"])
+        options["undo"] = rng.choice(["reverse", "ensure_reversed", "reverse_if_approved"])
     if rng.random() < 0.5:
         options["reconcile"] = "look_up"
     behaviour = rng.choice(["ok"] * 5 + ["flaky", "flaky", "down", "refuses", "hangs"])
@@ -112,6 +113,9 @@ class World:
             self.undos[arguments["label"]] += 1
             await asyncio.sleep(0)
 
+        async def ensure_reversed(arguments: dict, result: int) -> None:
+            self.undos[arguments["label"]] = 1
+
         async def look_up(arguments: dict, idempotency_key: str) -> int:
             if idempotency_key not in self.keys:
                 raise SkillError("It never arrived.", "not_done")
@@ -119,6 +123,7 @@ class World:
 
         yield skill(reverse, internal=True)
         yield skill(reverse, name="reverse_if_approved", internal=True, approval=True)
+        yield skill(ensure_reversed, internal=True, idempotent=True)
         yield skill(look_up, internal=True, idempotent=True)
 
     def decide(self, asked):
@@ -238,3 +243,52 @@ async def test_whichever_commit_is_the_last_the_guarantees_hold(seed):
         if not was_broken:
             break
     assert commits > 2
+
+
+async def test_an_undo_waits_until_the_failure_that_calls_for_it_is_stored():
+    """Otherwise a crash could forget the failure, and the batch then succeed though part of it had been undone."""
+    world = World(0)
+    book = Spec("book", "ok", {"undo": "ensure_reversed", "reconcile": "look_up"}, "approve")
+    look = Spec("look", "ok", {}, "approve")
+
+    async def fails_once(label: str, amount: int) -> None:
+        world.tries[label] += 1
+        if world.tries[label] == 1:
+            raise SkillError("No.")
+
+    skills = world._skill(book), skill(fails_once, name="look", idempotent=True), *world._helpers()
+    calls = [{"name": name, "arguments": {"label": name, "amount": REQUESTED}} for name in ("book", "look")]
+    world.catalog, world.specs = Provider(skills).catalog, {"book": book, "look": look}
+    world.batch = {"calls": calls, "mode": "sequential", "on_failure": "undo"}
+    for commits in range(1, 7):
+        entries, _ = await run_broken(world, commits, is_written=False)
+        assert world.undos["book"] == (entries["book"]["status"] == "undone")
+
+
+async def test_an_idempotent_call_does_not_run_on_an_approval_that_could_not_be_stored():
+    ran = []
+
+    async def risky() -> None:
+        ran.append(1)
+
+    async def slow() -> None:
+        await asyncio.sleep(30)
+
+    database = MemoryDatabase()
+    store = DyingStore(database, 1000, is_written=False)
+    catalog = Provider([skill(risky, idempotent=True, approval=True), skill(slow)]).catalog
+    engine = Engine(
+        Services(catalog=catalog, store=store, entries=SqlEntries(database), blobs=MemoryBlobs(), threads=Threads(1))
+    )
+    request = Request("", {"calls": [{"name": "risky"}, {"name": "slow"}]})
+    task_id = (await engine.create_task(ANYONE, request, run=True)).task_id
+
+    async def questions():
+        return (await engine.task(ANYONE, task_id)).progress.interactions
+
+    (asked,) = await until(questions)
+    store.left = 1
+    with pytest.raises(Unavailable):
+        await engine.answer_at_once(ANYONE, task_id, asked.interaction_id, Decision("approve"))
+    await engine.aclose()
+    assert not ran

@@ -374,6 +374,14 @@ class TestLimit:
         ending.set()
         assert outcomes(await client.calls(call("other"))) == [0]
 
+    async def test_a_reconciler_whose_call_gave_up_its_slot_takes_one_itself(self):
+        limit, gauge, beside = Limit("pay", concurrent=1, per_second=1), Gauge(), []
+        charge = Gauge().skill("charge", 30, limit=limit, timeout=0.05, reconcile="find")
+        find = skill(lambda arguments, idempotency_key: beside.append(gauge.now) or 7, name="find")
+        provider = Provider([charge, find, gauge.skill("other", 1.5, limit=limit)])
+        entries = await provider.batch([call("charge"), call("other")])
+        assert ([entry.result for entry in entries], beside) == ([7, 0], [0])
+
     async def test_a_provider_shares_it_between_batches(self):
         gauge = Gauge()
         provider = Provider([gauge.skill("one", limit=Limit("pay", concurrent=2))])

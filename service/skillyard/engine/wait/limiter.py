@@ -98,6 +98,9 @@ class Limiter:
             self._queues[place] = _Queue(shared, place[1], limit, lambda: self._queues.pop(place))
         queue = self._queues[place]
         queue.limit = limit
+        # The call above it had a slot when it queued, and has given that up since.
+        if (earlier := queue.unclaimed.get(key)) and needs_slot and not earlier.needs_slot:
+            earlier.leave()
         if key not in queue.unclaimed:
             queue.unclaimed[key] = Ticket(queue, key, needs_slot)
             queue.wake()

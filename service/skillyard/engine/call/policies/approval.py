@@ -23,6 +23,9 @@ async def await_approval(call: ActiveCall, registered: Registered) -> None:
         return
     editable = [name for name in asking[0].editable if all(name in it.editable for it in asking)] if asking else []
     answer = await ask(call, APPROVAL, Question("confirmation", f"Run {skill.name}?", editable=editable))
+    if skill.idempotent:
+        # Such a call commits no intent, and an approval counts only once it is stored.
+        await step.writer.flush()
     if answer.arguments:
         call.arguments, _ = registered.parameters.accept(call.arguments | answer.arguments)
         for note in edit_notes(answer):

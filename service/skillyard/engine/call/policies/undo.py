@@ -1,11 +1,12 @@
 """Undoing the calls of a batch that did not go through, the last to finish first."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from skillyard.core.calls import Call, CallResult
-from skillyard.core.errors import Error, SkillError
+from skillyard.core.errors import Error, SkillError, SkillyardError
 from skillyard.core.events import CallFinished
 from skillyard.core.values import shorten
 from skillyard.engine.call.active import ActiveCall, Waiting
@@ -83,6 +84,9 @@ async def _run_undo(
         }
     except SkillError as error:
         undo.refusal = error
+    # An idempotent undo commits nothing first, and a crash must not forget why it ran. `run_aside` sees a failure.
+    with suppress(SkillyardError):
+        await owner.step.writer.flush()
     outcome = await run_aside(owner, undo, run_call)
     if outcome.status == "waiting":
         raise Waiting
