@@ -7,7 +7,7 @@ from email.utils import format_datetime
 
 import pytest
 
-from skillyard import Approval, Context, Limit, Provider, Retry, SkillError, hook, skill
+from skillyard import Approval, Context, Limit, Permissions, Provider, Retry, SkillError, hook, skill
 from skillyard.testing import Harness
 from tests.support.service import call, outcomes, results, serving, until
 
@@ -436,6 +436,20 @@ class TestReconcile:
 
         find = skill(lambda arguments, idempotency_key: bool(effects), name="find")
         assert outcomes(await (await serve(charge, find)).calls(call("charge"))) == [True]
+
+    async def test_the_permissions_of_a_skill_further_up_need_not_name_an_internal_one(self):
+        @skill
+        async def pay(ctx: Context) -> str:
+            return await ctx.call("inner")
+
+        async def clerk(ctx: Context, names: list[str]) -> list:
+            return [await ctx.call(name, {"amount": 5} if name == "charge" else {}) for name in names]
+
+        others = skill(lambda: "paid", name="inner", internal=True), *self.skills(7)[0]
+        provider = Provider([pay, skill(clerk, permissions=Permissions(skills=("pay", "charge"))), *others])
+        assert await provider.execute("clerk", {"names": ["pay", "charge"]}) == ["paid", 7]
+        with pytest.raises(SkillError, match="not permitted"):
+            await provider.execute("clerk", {"names": ["inner"]})
 
     async def test_an_internal_skill_is_only_for_code(self, serve):
         inner = skill(lambda: "secret", name="inner", internal=True)

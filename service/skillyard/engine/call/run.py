@@ -11,6 +11,7 @@ from skillyard.catalog.snapshot import Registered
 from skillyard.core import telemetry
 from skillyard.core.errors import Interrupted, SkillError, WorkerDied
 from skillyard.core.events import CallStarted
+from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, encode
 from skillyard.engine.call.active import ActiveCall, Skipped, Waiting
@@ -106,7 +107,9 @@ def _resolve(call: ActiveCall) -> Registered:
 def _check_permission(call: ActiveCall, skill: Skill) -> None:
     grants, step = call.grants, call.step
     if skill.internal:
-        grants = grants.without_first(len(step.grants.layers))
+        # Only the code that calls it knows of it. An undo and a reconciler are called by no skill.
+        caller = call.parent.skill if call.parent else None
+        grants = Grants().narrowed(caller.permissions if caller else None)
     elif skill.source == CLIENT:
         # A key's globs guard what the service would run.
         grants = grants.without_first(len(step.task.progress.allows))
