@@ -4,7 +4,6 @@ import asyncio
 import json
 from contextlib import AsyncExitStack
 
-import psycopg
 import pytest
 
 from skillyard import skill
@@ -15,7 +14,7 @@ from skillyard.runtime import Runtime
 from skillyard.settings import Settings
 from skillyard.store import jobs
 from skillyard.store.jobs import RUNS, JobQueue
-from tests.support.postgres import Postgres, shared_server
+from tests.support.postgres import Postgres, ask, shared_server
 from tests.support.service import call, until
 from tests.support.web import LOOPBACK, site
 
@@ -45,11 +44,6 @@ async def queue_at():
             return queue
 
         yield opened
-
-
-def ask(url, sql):
-    with psycopg.connect(url, autocommit=True) as connection:
-        return connection.execute(sql).fetchone()[0]
 
 
 def jobs_left(url):
@@ -146,6 +140,47 @@ async def test_a_silent_workers_job_is_taken_over(url, queue_at):
     await queue_at(url, held.job, lease_seconds=0.3)
     await until(lambda: jobs_left(url) == 0)
     assert held.begun == ["task"]
+
+
+async def test_a_job_that_never_reached_a_live_worker_is_taken_back_and_one_in_hand_is_not(url, queue_at):
+    held = Held()
+    queue = await queue_at(url, held.job)
+    await queue.enqueue("tenant", "in hand")
+    await until(lambda: held.begun)
+    ask(
+        url,
+        "INSERT INTO procrastinate_jobs (queue_name, task_name, args, status, worker_id) SELECT 'runs', 'runs', "
+        """'{"tenant": "", "task_id": "lost"}', 'doing', id FROM procrastinate_workers RETURNING id""",
+    )
+    await until(lambda: "lost" in held.begun)
+    held.release.set()
+    await until(lambda: jobs_left(url) == 0)
+    assert held.begun == ["in hand", "lost"]
+
+
+async def test_a_run_is_announced_and_does_not_wait_for_a_beat(serve, url, monkeypatch):
+    monkeypatch.setattr(jobs, "BEAT_SECONDS", 3600)
+    held = Held()
+    held.release.set()
+    client = await serve(held.skill, database=url)
+    for label in range(3):
+        await client.until_status(await start_run(client, label), "completed")
+
+
+async def test_a_worker_beats_and_takes_jobs_after_an_outage_with_a_job_still_in_hand(queue_at, monkeypatch):
+    monkeypatch.setattr(jobs, "PATIENCE_SECONDS", 0.5)
+    held = Held()
+    with Postgres() as server:
+        queue = await queue_at(server.url(), held.job)
+        await queue.enqueue("tenant", "long")
+        await until(lambda: held.begun)
+        await asyncio.to_thread(server.stop, "fast")
+        await asyncio.to_thread(server.start)
+        beats = "SELECT bool_and(last_heartbeat > pg_postmaster_start_time()) FROM procrastinate_workers"
+        await until(lambda: ask(server.url(), beats))
+        await (await queue_at(server.url())).enqueue("tenant", "after")
+        await until(lambda: held.begun == ["long", "after"])
+        await queue.aclose()
 
 
 async def test_a_job_that_a_shutdown_cuts_short_goes_to_another_process_without_a_wait(url, queue_at):

@@ -12,7 +12,10 @@ from click.testing import CliRunner
 
 from skillyard import skill
 from skillyard.cli import main
-from tests.support.postgres import shared_server
+from skillyard.runtime.storage import check_connections
+from skillyard.settings import Settings
+from tests.support.ports import reserve_port
+from tests.support.postgres import ask, shared_server
 from tests.support.service import COMMAND, PATIENCE, Client, Process, call, outcomes, skillyard, until
 
 SKILLS = '''
@@ -121,6 +124,61 @@ async def test_a_worker_with_no_http_takes_a_run_that_a_busy_replica_queued(tmp_
         assert await worker.stop() == 0
     finally:
         worker.kill()
+
+
+async def test_a_workers_port_gives_its_metrics_to_an_admin_and_has_no_api(tmp_path, url, serve):
+    @skill
+    async def pid() -> int:
+        """Never end."""
+        await asyncio.Event().wait()
+
+    client = await serve(pid, database=url, limits={"queued_runs": 1})
+    busy, queued = [await client.create_task(calls=[call("pid")]) for _ in range(2)]
+    await client.ok("POST", f"/v1/tasks/{busy}/run")
+    await until(lambda: ask(url, "SELECT count(*) FROM procrastinate_jobs WHERE status = 'doing'"))
+    await client.ok("POST", f"/v1/tasks/{queued}/run")
+    port, key = reserve_port(), "a-key-that-is-long-enough-for-the-service"
+    command = *COMMAND, "worker", "--metrics-port", str(port)
+    worker = Process(tmp_path, "--database", url, env={"SKILLYARD_API_KEY": key}, command=command)
+    try:
+        await until(lambda: "metrics at" in worker.log.read_text(), 90)
+        await client.until_status(queued, "completed")
+        async with Client(f"http://127.0.0.1:{port}") as scraper:
+            assert (await scraper.get("/metrics")).status_code == 401
+            scraper.headers["Authorization"] = f"Bearer {key}"
+            assert 'skill="pid",status="succeeded"} 1.0' in (await scraper.get("/metrics")).text
+            assert (await scraper.get("/readyz")).status_code == 200
+            assert (await scraper.post("/v1/calls", json={"calls": [call("pid")]})).status_code == 404
+        assert await worker.stop() == 0
+    finally:
+        worker.kill()
+
+
+def test_more_workers_than_the_database_has_connections_for_are_refused(tmp_path, url):
+    ended = skillyard(tmp_path, "serve", "--port", 0, "--workers", 17, "--database", url)
+    assert ended.returncode == 2
+    assert "allows 97 connections, and Skillyard may need 102" in ended.stderr
+
+
+async def test_a_busy_replica_keeps_within_its_connections_and_another_is_warned_of_the_limit(url, serve, caplog):
+    @skill
+    async def rest() -> None:
+        """Do nothing."""
+
+    client = await serve(rest, database=url)
+
+    async def run():
+        task_id = await client.create_task(calls=[call("rest")])
+        await client.ok("POST", f"/v1/tasks/{task_id}/run")
+        await client.until_status(task_id, "completed")
+
+    await asyncio.gather(*(run() for _ in range(20)))
+    ours = "datname = current_database() AND application_name LIKE 'skillyard%'"
+    assert ask(url, f"SELECT count(*) FROM pg_stat_activity WHERE {ours}") <= 6
+    check_connections(Settings(database=url), 15)
+    assert "may need" not in caplog.text
+    check_connections(Settings(database=url), 16)
+    assert "16 to start and 1 running" in caplog.text
 
 
 @pytest.mark.parametrize(

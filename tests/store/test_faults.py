@@ -143,7 +143,7 @@ def frozen(server):
     """The processes of the test's own server are stopped, with their connections left open."""
     with psycopg.connect(server.url()) as connection:
         children = [pid for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity")]
-    pids = [int((server.folder / "data/postmaster.pid").read_text().split()[0]), *children]
+    pids = [server.pid, *children]
 
     def signal_all(number):
         for pid in pids:
@@ -169,14 +169,18 @@ async def test_a_frozen_postgresql_gets_refusals_and_holds_up_no_exit(tmp_path):
             task_id = (await client.calls(call("once", label="before")))["task_id"]
             with frozen(postgres):
                 reads = [client.get(path) for path in ["/readyz", *[f"/v1/tasks/{task_id}"] * 40]]
-                message, *replies = await asyncio.gather(refusal(client, "once"), *reads)
-                assert "has not answered" in message
+                write = client.post("/v1/calls", json={"calls": [call("once", label="in doubt")]})
+                replies = await asyncio.gather(write, *reads)
                 assert {reply.status_code for reply in replies} == {503}
+                in_doubt = replies[0].json()
+                assert "may or may not be stored: it has not answered" in in_doubt["message"]
+                assert not in_doubt["retryable"]
+                assert "has not answered" in await refusal(client, "once")
             await until(is_ready)
             await client.calls(call("once", label="after"))
             with frozen(postgres):
                 await server.stop()
-    assert effects.counts() == {"before": 1, "after": 1}
+    assert effects.counts() in [{"before": 1, "after": 1}, {"before": 1, "after": 1, "in doubt": 1}]
 
 
 @contextmanager

@@ -23,8 +23,7 @@ def programs():
 
 
 class Postgres:
-    def __init__(self, **settings):
-        self.settings = settings
+    def __init__(self):
         self.programs = programs()
         # PostgreSQL refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
@@ -50,7 +49,6 @@ class Postgres:
 
     def start(self):
         options = f"-c listen_addresses=127.0.0.1 -c port={self.port} -c unix_socket_directories=''"
-        options += "".join(f" -c {name}={value}" for name, value in self.settings.items())
         self.run("pg_ctl", "start", "--pgdata=data", "--wait", "--log=log", f"--options={options}")
 
     def stop(self, mode="immediate"):
@@ -70,6 +68,13 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+
+def ask(url, sql):
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        return connection.execute(sql).fetchone()[0]
 
 
 @cache

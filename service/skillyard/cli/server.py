@@ -12,10 +12,13 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 import uvicorn
+from litestar.types import ASGIApp, Receive, Scope, Send
 
+from skillyard.api.errors import error_reply
 from skillyard.api.gate import is_loopback
+from skillyard.api.replies import send_bytes
 from skillyard.app import build_app
-from skillyard.core.errors import SettingsError
+from skillyard.core.errors import NotFound, SettingsError
 from skillyard.runtime import Runtime
 from skillyard.runtime.keys import Keys
 from skillyard.runtime.runtime import http_address
@@ -25,6 +28,7 @@ from skillyard.store.entries import SqlEntries
 
 # The second is the most that macOS allows.
 WANTED_FILES = 2**20, 10_240
+WORKER_PATHS = "/metrics", "/healthz", "/readyz"
 
 logger = logging.getLogger("skillyard")
 
@@ -88,12 +92,22 @@ def _tune_collector() -> None:
     gc.set_threshold(100_000)
 
 
+def _without_api(app: ASGIApp) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in WORKER_PATHS:
+            await app(scope, receive, send)
+        else:
+            await send_bytes(send, *error_reply(NotFound(f"A worker serves only {', '.join(WORKER_PATHS)}.")))
+
+    return answer
+
+
 class Server(uvicorn.Server):
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, has_api: bool = True) -> None:
         self._runtime = runtime
         super().__init__(
             uvicorn.Config(
-                build_app(runtime),
+                build_app(runtime) if has_api else _without_api(build_app(runtime)),
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -116,10 +130,12 @@ async def serve_until_signal(
     listener: socket.socket,
     metrics_file: Path | None = None,
     on_ready: Callable[[], None] | None = None,
+    has_api: bool = True,
 ) -> int:
     _prepare_process()
-    server = Server(runtime)
-    runtime.own_address = http_address(*listener.getsockname()[:2])
+    server = Server(runtime, has_api)
+    if has_api:
+        runtime.own_address = http_address(*listener.getsockname()[:2])
     async with runtime:
         snapshot = runtime.catalog.snapshot
         for problem in snapshot.problems:
@@ -128,10 +144,14 @@ async def serve_until_signal(
         address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         model = next(iter(runtime.engine.services.models), "none")
         keys = "required" if runtime.keys.required else "none"
-        logger.info(
-            "Serving %d skills at %s (model: %s, API keys: %s). That address is the console, and /docs lists the API.",
-            *(len(snapshot.skills), address, model, keys),
-        )
+        if has_api:
+            logger.info(
+                "Serving %d skills at %s (model: %s, API keys: %s). "
+                "That address is the console, and /docs lists the API.",
+                *(len(snapshot.skills), address, model, keys),
+            )
+        else:
+            logger.info("Working jobs with %d skills, and metrics at %s/metrics", len(snapshot.skills), address)
         _tune_collector()
         # uvicorn raises the signal again once it has shut down, which would cut the closing of the store short.
         for stop in signal.SIGINT, signal.SIGTERM:

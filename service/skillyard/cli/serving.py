@@ -21,10 +21,11 @@ def serve(**flags: Any) -> None:
     from skillyard.cli.server import listen, serve_until_signal
     from skillyard.runtime import Runtime
     from skillyard.runtime.observability import configure_logs
-    from skillyard.runtime.storage import postgres_url
+    from skillyard.runtime.storage import check_connections, postgres_url
 
     settings = settings_from(flags)
     configure_logs(settings)
+    check_connections(settings, settings.workers)
     if settings.workers == 1:
         runtime = Runtime(settings, "serve")
         run_to_exit(runtime, serve_until_signal(runtime, listen(settings)))
@@ -41,19 +42,24 @@ def serve(**flags: Any) -> None:
 @click.command()
 @runtime_options
 @model_options
-def worker(**flags: Any) -> None:
-    """Work through PostgreSQL's job queue, with no HTTP. The jobs are background runs and webhook notices."""
-    from skillyard.cli.server import work_until_signal
+@click.option("--metrics-port", type=click.IntRange(0, 65535), metavar="PORT", help="Serve /metrics and health here.")
+@click.option("--host", metavar="ADDRESS", help="The address of that port.  [default: 127.0.0.1]")
+def worker(metrics_port: int | None, **flags: Any) -> None:
+    """Work through PostgreSQL's job queue, with no API. The jobs are background runs and webhook notices."""
+    from skillyard.cli.server import listen, serve_until_signal, work_until_signal
     from skillyard.runtime import Runtime
     from skillyard.runtime.observability import configure_logs
-    from skillyard.runtime.storage import postgres_url
+    from skillyard.runtime.storage import check_connections, postgres_url
 
-    settings = settings_from(flags)
+    settings = settings_from(flags | {"port": metrics_port})
     if not postgres_url(settings):
         raise SettingsError(
             "A worker takes jobs from a queue in PostgreSQL, so it needs --database postgresql://…. "
             "SQLite has no queue: `skillyard serve` does its background runs itself."
         )
     configure_logs(settings)
+    check_connections(settings, 1)
     runtime = Runtime(settings, "serve")
+    if metrics_port is not None:
+        run_to_exit(runtime, serve_until_signal(runtime, listen(settings), has_api=False))
     run_to_exit(runtime, work_until_signal(runtime))

@@ -1,7 +1,7 @@
 """On PostgreSQL, spreads runs and webhook deliveries over every process that works jobs."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from skillyard.core.errors import SettingsError
@@ -17,6 +17,8 @@ Deliver: TypeAlias = Callable[[Entry], Awaitable[None]]
 
 DELIVERIES = "deliveries"
 DELIVERIES_AT_ONCE = 256
+QUIET_SECONDS = 60
+REPEAT_SECONDS = 0.02
 
 
 async def open_jobs(settings: Settings) -> "JobQueue | None":
@@ -48,7 +50,16 @@ def work_jobs(jobs: "JobQueue", engine: Engine, deliver: Deliver) -> Deliver:
         if await entries.get(SERVICE_TENANT, OUTBOX, entry.key) == entry:
             await jobs.have_done(DELIVERIES, key=entry.key)
 
+    async def announcements(channel: str) -> AsyncIterator[None]:
+        with engine.services.wakeups.watch(channel) as wakeup:
+            while True:
+                await wakeup.wait(QUIET_SECONDS)
+                yield
+                # A worker forgets what it hears while it is asking for a job.
+                await asyncio.sleep(REPEAT_SECONDS)
+                yield
+
     jobs.take(RUNS, engine.carry_on, engine.services.limits.queued_runs)
     jobs.take(DELIVERIES, deliver_here, DELIVERIES_AT_ONCE)
-    jobs.start()
+    jobs.start(announcements)
     return deliver_anywhere

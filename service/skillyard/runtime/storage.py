@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 from skillyard.core.errors import SettingsError
 from skillyard.core.store import Blobs
@@ -48,11 +50,22 @@ async def open_database(settings: Settings) -> Database:
     url = postgres_url(settings)
     if url is None:
         return SqliteDatabase(sqlite_path(settings))
+    connect: Callable[[str, float], Database] = _postgres().PostgresDatabase
+    return await asyncio.to_thread(connect, url, settings.limits.lease_seconds)
+
+
+def check_connections(settings: Settings, processes: int) -> None:
+    """Refuses to start more processes than the database has connections for."""
+    if url := postgres_url(settings):
+        _postgres().check_connections(url, processes)
+
+
+def _postgres() -> ModuleType:
     try:
-        from skillyard.store.postgres import PostgresDatabase
+        from skillyard.store import postgres
     except ImportError:
         raise SettingsError(NEEDS_EXTRA.format("PostgreSQL")) from None
-    return await asyncio.to_thread(PostgresDatabase, url, settings.limits.lease_seconds)
+    return postgres
 
 
 def open_blobs(settings: Settings) -> Blobs:

@@ -1,53 +1,107 @@
 """A job queue in PostgreSQL, on procrastinate. A job only points at a record, so it may be lost or done twice."""
 
 import asyncio
+import json
 import logging
 import time
-from collections.abc import Awaitable, Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, LiteralString, TypeAlias, TypeVar
 
 import psycopg
-from procrastinate import PsycopgConnector
+from procrastinate import App, JobContext, PsycopgConnector
+from procrastinate.connector import Notify
 from procrastinate.exceptions import ConnectorException
-from procrastinate.jobs import Job, Status
+from procrastinate.jobs import Job
 from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
+from procrastinate.worker import Worker
 from psycopg_pool import AsyncConnectionPool
 
 from skillyard.core.errors import SettingsError, Unavailable
 from skillyard.core.tasks import QUEUE_SECONDS
-from skillyard.store.postgres import MIGRATION_LOCK, address, reason
+from skillyard.store.postgres import JOB_CONNECTIONS, MIGRATION_LOCK, address, reason
+
+Value = TypeVar("Value")
+Announcements: TypeAlias = Callable[[str], AsyncIterator[None]]
 
 RUNS = "runs"
-CONNECTIONS = 4
 PATIENCE_SECONDS = 3
 BEAT_SECONDS = 1
+# A worker whose row is deleted can take no job, so a silent one keeps it for much longer than it keeps its jobs.
+FORGET_WORKER_SECONDS = 24 * 3600
+# A job is lost to a worker that is alive if the reply that gave it the job never arrived.
+TAKE_BACK = """
+WITH unheld AS (
+    SELECT id, NOT EXISTS (
+        SELECT 1 FROM procrastinate_workers
+        WHERE id = worker_id AND last_heartbeat > now() - make_interval(secs => %(lease)s)
+    ) AS is_silent, worker_id = ANY(%(workers)s) AND id <> ALL(%(in_hand)s) AS is_missing
+    FROM procrastinate_jobs WHERE status = 'doing'
+), taken AS (
+    UPDATE procrastinate_jobs SET status = 'todo'
+    WHERE status = 'doing' AND id IN (SELECT id FROM unheld WHERE is_silent OR (is_missing AND id = ANY(%(missing)s)))
+)
+SELECT array_agg(id) AS missing FROM unheld WHERE is_missing
+"""
 
 logger = logging.getLogger("skillyard.jobs")
 
 
 @dataclass
 class _Lane:
-    """Each queue has places of its own, so that long runs hold up no other kind of job."""
+    """Each queue has a worker of its own, so that long runs hold up no other kind of job."""
 
-    do: Callable[..., Awaitable[None]]
-    places: int
-    in_hand: set[asyncio.Task[None]] = field(default_factory=set)
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    worker: Worker
+    in_hand: dict[int | None, asyncio.Task[Any]] = field(default_factory=dict)
     moved_at: float = field(default_factory=time.monotonic)
 
     @property
     def is_full(self) -> bool:
-        return len(self.in_hand) >= self.places
+        return len(self.in_hand) >= self.worker.concurrency
+
+
+class _PatientConnector(PsycopgConnector):
+    """Waits out an outage. procrastinate's worker would lose its heartbeat and its listener to one without noticing,
+    and could not start again while it has jobs in hand."""
+
+    announcements: Announcements
+    is_closing = False
+
+    async def execute_query_async(self, query: LiteralString, **arguments: Any) -> None:
+        await self._patiently(super().execute_query_async, query, arguments)
+
+    async def execute_query_one_async(self, query: LiteralString, **arguments: Any) -> dict[str, Any]:
+        # A row with no id is the library's way to say that there is no job.
+        return await self._patiently(super().execute_query_one_async, query, arguments) or {"id": None}
+
+    async def execute_query_all_async(self, query: LiteralString, **arguments: Any) -> list[dict[str, Any]]:
+        return await self._patiently(super().execute_query_all_async, query, arguments) or []
+
+    async def listen_notify(self, on_notification: Notify, channels: Iterable[str]) -> None:
+        """The store listens already, which saves a connection for each worker."""
+        (channel,) = channels
+        async for _ in self.announcements(channel):
+            await on_notification(channel=channel, payload=json.dumps({"type": "job_inserted"}))
+
+    async def _patiently(
+        self, execute: Callable[..., Awaitable[Value]], query: str, arguments: dict[str, Any]
+    ) -> Value | None:
+        while True:
+            try:
+                return await execute(query, **arguments)
+            except ConnectorException as error:
+                # The library's functions raise this for a job that another process has seen to.
+                if isinstance(error.__cause__, psycopg.errors.RaiseException) or self.is_closing:
+                    return None
+                if not isinstance(error.__cause__, psycopg.OperationalError):
+                    raise
+            await asyncio.sleep(BEAT_SECONDS)
 
 
 class JobQueue:
-    """It uses procrastinate's manager without its `Worker`, which goes on unaware once an outage has ended its
-    heartbeat and its listener, and which cannot start again without ending the jobs in hand."""
-
     def __init__(self, url: str, lease_seconds: float) -> None:
         self._address = address(url, "skillyard jobs")
         self._lease_seconds = max(lease_seconds, 2 * BEAT_SECONDS)
@@ -55,19 +109,18 @@ class JobQueue:
         self._pool = AsyncConnectionPool(
             self._address,
             min_size=1,
-            max_size=CONNECTIONS,
+            max_size=JOB_CONNECTIONS,
             open=False,
             configure=_configure,
             timeout=PATIENCE_SECONDS,
             reconnect_timeout=PATIENCE_SECONDS,
         )
         self._connector = PsycopgConnector()
-        self._manager = JobManager(self._connector)
+        self._patient = _PatientConnector()
+        self._app = App(connector=self._patient)
         self._lanes: dict[str, _Lane] = {}
         self._working: list[asyncio.Task[None]] = []
-        self._worker_id: int | None = None
         self._is_stopping = False
-        self._left_a_job = False
 
     async def open(self) -> None:
         try:
@@ -75,26 +128,67 @@ class JobQueue:
         except psycopg.Error as error:
             raise SettingsError(f"The job queue cannot be set up: {reason(error)}.") from None
         await self._pool.open()
-        await self._connector.open_async(self._pool)
+        for connector in self._connector, self._patient:
+            await connector.open_async(self._pool)
 
     def take(self, queue: str, do: Callable[..., Awaitable[None]], at_once: int) -> None:
         """Once started, await `do` with the arguments of each job that this process takes from `queue`."""
-        self._lanes[queue] = _Lane(do, at_once)
+        worker = Worker(
+            self._app,
+            [queue],
+            concurrency=at_once,
+            delete_jobs="always",
+            install_signal_handlers=False,
+            fetch_job_polling_interval=BEAT_SECONDS,
+            update_heartbeat_interval=BEAT_SECONDS,
+            abort_job_polling_interval=FORGET_WORKER_SECONDS,
+            stalled_worker_timeout=FORGET_WORKER_SECONDS,
+        )
+        lane = self._lanes[queue] = _Lane(worker)
 
-    def start(self) -> None:
-        self._working.append(asyncio.create_task(self._work_forever()))
+        # Only a shutdown gets an exception out of this, and the retry then leaves the job for another process.
+        @self._app.task(name=queue, queue=queue, pass_context=True, retry=True)
+        async def job(context: JobContext, /, **arguments: str) -> None:
+            task = asyncio.current_task()
+            assert task is not None
+            lane.in_hand[context.job.id], lane.moved_at = task, time.monotonic()
+            try:
+                if not self._is_stopping:
+                    await do(**arguments)
+            except Unavailable as error:
+                logger.warning("A job stopped: %s", error.message)
+            except Exception:
+                logger.exception("A job failed")
+            finally:
+                lane.in_hand.pop(context.job.id, None)
+                lane.moved_at = time.monotonic()
+            if self._is_stopping:
+                raise InterruptedError
+
+    def start(self, announcements: Announcements | None = None) -> None:
+        """`announcements` yields whenever a channel may have news. Without it, new jobs are found at the next beat."""
+        for lane in self._lanes.values():
+            lane.worker.listen_notify = announcements is not None
+            self._working.append(asyncio.create_task(self._keep_running(lane.worker.run)))
+        if announcements:
+            self._patient.announcements = announcements
+        self._working.append(asyncio.create_task(self._keep_running(self._take_back)))
 
     def stop(self) -> None:
         """Take no more jobs. Those in hand may be cut short by a shutdown, so they are left for another process."""
         self._is_stopping = True
+        for lane in self._lanes.values():
+            lane.worker.stop()  # type: ignore[no-untyped-call]
 
     async def aclose(self) -> None:
         self.stop()
-        await _end([*self._working, *(job for lane in self._lanes.values() for job in lane.in_hand)])
-        if self._worker_id is not None:
-            with suppress(ConnectorException, TimeoutError):
-                async with asyncio.timeout(BEAT_SECONDS):
-                    await self._manager.unregister_worker(self._worker_id)
+        self._patient.is_closing = True
+        for lane in self._lanes.values():
+            for task in lane.in_hand.values():
+                task.cancel()
+        if workers := self._working[:-1]:
+            await asyncio.wait(workers, timeout=BEAT_SECONDS)
+        await _end(self._working)
         await self._pool.close(BEAT_SECONDS)
 
     async def enqueue(self, tenant: str, task_id: str) -> None:
@@ -134,85 +228,31 @@ class JobQueue:
     async def _defer(self, queue: str, **arguments: str) -> Job:
         job = Job(queue=queue, task_name=queue, task_kwargs=dict(arguments), lock=None, queueing_lock=None)
         with _as_outage():
-            return await self._manager.defer_job_async(job)
+            return await JobManager(self._connector).defer_job_async(job)
 
-    async def _work_forever(self) -> None:
-        while True:
+    async def _keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
+        while not self._is_stopping:
             try:
-                with _as_outage():
-                    await self._pool.check()
-                    await self._work()
-            except Unavailable as error:
-                logger.warning("%s", error.message)
+                await work()
             except Exception:
-                logger.exception("Taking jobs failed, and starts again")
-            await asyncio.sleep(BEAT_SECONDS)
+                if not self._is_stopping:
+                    logger.exception("Taking jobs failed, and starts again")
+                    await asyncio.sleep(BEAT_SECONDS)
 
-    async def _work(self) -> None:
-        """After any fault the process becomes a new worker. The old one's jobs are then taken over like a dead
-        one's, so it need not know which of its last requests arrived."""
-        if self._worker_id is not None:
-            await self._manager.unregister_worker(self._worker_id)
-        worker_id = self._worker_id = await self._manager.register_worker()
-        self._left_a_job = False
-        duties = [
-            self._beat_and_take_over(worker_id),
-            self._manager.listen_for_jobs(on_notification=self._hear, queues=list(self._lanes)),
-            *(self._take_jobs(worker_id, queue, lane) for queue, lane in self._lanes.items()),
-        ]
-        tasks = [asyncio.create_task(duty) for duty in duties]
-        try:
-            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            await _end(tasks)
-        for task in ended:
-            task.result()
-
-    async def _hear(self, *, channel: str, notification: object) -> None:
-        self._lanes[channel.partition("#")[2]].changed.set()
-
-    async def _beat_and_take_over(self, worker_id: int) -> None:
-        while not self._left_a_job:
-            await self._manager.update_heartbeat(worker_id)
-            await self._manager.prune_stalled_workers(self._lease_seconds)
-            for job in await self._manager.get_stalled_jobs(seconds_since_heartbeat=self._lease_seconds):
-                # Another process may get there first.
-                with suppress(ConnectorException):
-                    await self._manager.retry_job(job, retry_at=datetime.fromtimestamp(0, UTC))
-            # A job that is taken over is not announced.
-            for lane in self._lanes.values():
-                lane.changed.set()
-            await asyncio.sleep(BEAT_SECONDS)
-
-    async def _take_jobs(self, worker_id: int, queue: str, lane: _Lane) -> None:
+    async def _take_back(self) -> None:
+        """procrastinate leaves it to its user to queue the jobs that nobody holds again. One of this process's own
+        must be missing twice running, since it may be on its way to or from the worker."""
+        lanes, missing = self._lanes.values(), None
         while True:
-            lane.changed.clear()
-            if lane.is_full or self._is_stopping:
-                await lane.changed.wait()
-                continue
-            job = await self._manager.fetch_job([queue], worker_id)
-            lane.moved_at = time.monotonic()
-            if job is None:
-                await lane.changed.wait()
-            else:
-                lane.in_hand.add(asyncio.create_task(self._do(job, lane)))
-
-    async def _do(self, job: Job, lane: _Lane) -> None:
-        try:
-            await lane.do(**job.task_kwargs)
-        except Unavailable as error:
-            logger.warning("A job stopped: %s", error.message)
-        except Exception:
-            logger.exception("A job failed")
-        finally:
-            lane.in_hand -= {asyncio.current_task()}
-            lane.moved_at = time.monotonic()
-            lane.changed.set()
-        if job.worker_id == self._worker_id and not self._is_stopping:
-            try:
-                await self._manager.finish_job(job, Status.SUCCEEDED, delete_job=True)
-            except ConnectorException:
-                self._left_a_job = True
+            found = await self._patient.execute_query_one_async(
+                TAKE_BACK,
+                lease=self._lease_seconds,
+                workers=[lane.worker.worker_id for lane in lanes if lane.worker.worker_id],
+                in_hand=[job_id for lane in lanes for job_id in lane.in_hand],
+                missing=missing,
+            )
+            missing = found.get("missing")
+            await asyncio.sleep(BEAT_SECONDS)
 
 
 async def _configure(connection: psycopg.AsyncConnection) -> None:

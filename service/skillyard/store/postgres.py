@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
@@ -18,13 +17,20 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from skillyard.core.errors import SettingsError, Unavailable
 from skillyard.core.store import LeaseLost
 from skillyard.core.values import new_id
-from skillyard.store.database import CREATE_VERSIONS, READ_VERSION, Row, migration_statements
-from skillyard.store.threaded import Refused, Rows, ThreadedDatabase, check_guard
+from skillyard.store.database import CREATE_VERSIONS, READ_VERSION, Row, Statement, Transaction, migration_statements
+from skillyard.store.pipeline import GuardFailed, Pipeline, ReplyLost, with_postgres_functions
+from skillyard.store.threaded import Refused, Rows, ThreadedDatabase, by_statement
 
 Value = TypeVar("Value")
 Connection = psycopg.Connection[Row]
 
 CHANNEL = "skillyard"
+# procrastinate announces new jobs on these. Each is passed on as a topic.
+JOB_CHANNELS = ("procrastinate_queue_v1#runs", "procrastinate_queue_v1#deliveries")
+READERS = 2
+JOB_CONNECTIONS = 2
+# The other two are the writer's and the listener's.
+CONNECTIONS = READERS + JOB_CONNECTIONS + 2
 MIGRATION_LOCK = 0x736B796C
 TOPICS_PER_NOTICE = 150
 BEAT_SECONDS = 1
@@ -32,6 +38,7 @@ BEAT_SECONDS = 1
 GONE_SECONDS = 3
 # A frozen server keeps its connections open, so only the missing answers to the heartbeat show it.
 FROZEN_BEATS = 5
+FROZEN = f"it has not answered for {FROZEN_BEATS * BEAT_SECONDS} seconds or more"
 TIMEOUTS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 SESSION = (
     "SET synchronous_commit = on; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '30s'; "
@@ -39,6 +46,18 @@ SESSION = (
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
 )
 
+NOTIFY = Statement(f"SELECT pg_notify('{CHANNEL}', ?)")
+# The least of the server's limit, less what it keeps for superusers, the role's and the database's.
+ALLOWED_CONNECTIONS = (
+    "SELECT LEAST(current_setting('max_connections')::int - (SELECT SUM(setting::int) FROM pg_settings "
+    "WHERE name IN ('superuser_reserved_connections', 'reserved_connections')), "
+    "(SELECT NULLIF(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user AND NOT rolsuper), "
+    "(SELECT NULLIF(datconnlimit, -1) FROM pg_database WHERE datname = current_database()))"
+)
+RUNNING_PROCESSES = (
+    "SELECT COUNT(DISTINCT application_name) FROM pg_stat_activity "
+    "WHERE datname = current_database() AND application_name ~ '^skillyard [0-9a-f-]{36}$'"
+)
 CREATE_PROCESSES = "CREATE TABLE IF NOT EXISTS processes (process_id TEXT PRIMARY KEY, seen TIMESTAMPTZ NOT NULL)"
 BEAT = "INSERT INTO processes VALUES (%s, now()) ON CONFLICT (process_id) DO UPDATE SET seen = now()"
 # Nobody could beat while the server was down, so silence is counted from its start at the earliest.
@@ -53,16 +72,24 @@ EVICT = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = ? AND usename = current_user"
 )
 
+BAD_WRITES = errors.DeadlockDetected, errors.ProgramLimitExceeded, psycopg.DataError, ValueError, OverflowError
+
 logger = logging.getLogger("skillyard.store")
 
 
 class PostgresDatabase(ThreadedDatabase):
+    # While one group is on its way or being written, the next need not wait for its reply.
+    groups_at_once = 3
+    _loop: asyncio.AbstractEventLoop
+
     def __init__(self, url: str, lease_seconds: float) -> None:
-        super().__init__(readers=4)
+        super().__init__(readers=READERS)
         self.process_id = new_id()
         self._url = url
         self._lease_seconds = lease_seconds
-        self._connections: dict[int, Connection] = {}
+        self._connections: dict[Hashable, Connection] = {}
+        self._pipeline: Pipeline | None = None
+        self._opening: asyncio.Future[Pipeline] | None = None
         self._stopping = threading.Event()
         self._missed_beats = 0
         self._ring: Callable[[str | None], object] = lambda _: None
@@ -88,9 +115,9 @@ class PostgresDatabase(ThreadedDatabase):
         loop = asyncio.get_running_loop()
         self._ring = lambda topic: loop.is_closed() or loop.call_soon_threadsafe(ring, topic)
 
-    def _connect(self) -> Connection:
+    def _connect(self, owner: str | None = None) -> Connection:
         connection = psycopg.connect(address(self._url, _session_name(self.process_id)), autocommit=True)
-        self._connections[threading.get_ident()] = connection
+        self._connections[owner or threading.get_ident()] = connection
         connection.execute(SESSION)
         return connection
 
@@ -102,9 +129,12 @@ class PostgresDatabase(ThreadedDatabase):
             except psycopg.OperationalError:
                 if not connection.closed:
                     raise
-        if self._is_frozen:
-            raise psycopg.OperationalError(f"it has not answered for {FROZEN_BEATS * BEAT_SECONDS} seconds or more")
+        self._refuse_if_frozen()
         return action(self._connect())
+
+    def _refuse_if_frozen(self) -> None:
+        if self._is_frozen:
+            raise psycopg.OperationalError(FROZEN)
 
     @property
     def _is_frozen(self) -> bool:
@@ -127,41 +157,57 @@ class PostgresDatabase(ThreadedDatabase):
         except psycopg.Error as error:
             raise Unavailable(f"The database cannot be read: {reason(error)}.", retryable=True) from error
 
-    def _write(self, rows: Rows, topics: Sequence[str]) -> None:
+    async def _write_group(self, transactions: Sequence[Transaction], topics: Sequence[str]) -> list[Exception | None]:
+        self._loop = asyncio.get_running_loop()
         try:
-            self._with_connection(lambda connection: self._transact(connection, rows, topics))
+            await self._commit(by_statement(transactions), topics)
+        except (LeaseLost, Refused) as fault:
+            return await super()._write_group(transactions, topics) if len(transactions) > 1 else [fault]
+        except Unavailable as error:
+            return [Unavailable(error.message, retryable=error.retryable) for _ in transactions]
+        return [None] * len(transactions)
+
+    def _write(self, rows: Rows, topics: Sequence[str]) -> None:
+        """The writer's thread only seeks out the transaction that is at fault in a group."""
+        asyncio.run_coroutine_threadsafe(self._commit(rows, topics), self._loop).result()
+
+    async def _commit(self, rows: Rows, topics: Sequence[str]) -> None:
+        starts = range(0, len(topics), TOPICS_PER_NOTICE)
+        notices = [(" ".join((self.process_id, *topics[start : start + TOPICS_PER_NOTICE])),) for start in starts]
+        try:
+            await (await self._usable_pipeline()).commit({**rows, NOTIFY: notices})
+        except ReplyLost as error:
+            cause = FROZEN if self._is_frozen else reason(error)
+            message = f"The database was lost during a write, which may or may not be stored: {cause}."
+            raise Unavailable(message) from error
+        except GuardFailed as error:
+            raise LeaseLost("Another process changed this first.", retryable=True) from error
         except errors.UniqueViolation as error:
             raise LeaseLost("Another process wrote this first.", retryable=True) from error
-        except (errors.DeadlockDetected, errors.ProgramLimitExceeded, psycopg.DataError, ValueError) as error:
+        except BAD_WRITES as error:
             raise Refused(f"The database refused a write: {reason(error)}.") from error
-        except psycopg.Error as error:
+        except (psycopg.Error, OSError) as error:
             raise Unavailable(f"The database cannot be written: {reason(error)}.", retryable=True) from error
 
-    def _transact(self, connection: Connection, rows: Rows, topics: Sequence[str]) -> None:
-        cursor = connection.execute("BEGIN")
-        try:
-            for statement, values in rows.items():
-                cursor.executemany(_native(statement.sql), values)
-                check_guard(statement, cursor.rowcount, len(values))
-            for start in range(0, len(topics), TOPICS_PER_NOTICE):
-                notice = " ".join((self.process_id, *topics[start : start + TOPICS_PER_NOTICE]))
-                cursor.execute("SELECT pg_notify(%s, %s)", (CHANNEL, notice))
-        except BaseException:
-            if not connection.closed:
-                connection.execute("ROLLBACK")
-            raise
-        try:
-            cursor.execute("COMMIT")
-        except psycopg.Error as error:
-            message = f"The database was lost during a write, which may or may not be stored: {reason(error)}."
-            raise Unavailable(message) from error
+    async def _usable_pipeline(self) -> Pipeline:
+        if not (self._pipeline and self._pipeline.is_usable()):
+            self._refuse_if_frozen()
+            if self._opening is None or self._opening.done():
+                self._opening = self._loop.run_in_executor(self._readers, self._open_pipeline)
+            return await self._opening
+        return self._pipeline
+
+    def _open_pipeline(self) -> Pipeline:
+        self._pipeline = Pipeline(self._connect("writer"))
+        return self._pipeline
 
     def _beat_and_listen(self) -> None:
         """In a thread of its own, so that a skill that blocks the event loop does not cost the process its tasks."""
         while not self._stopping.is_set():
             try:
                 with self._connect() as connection:
-                    connection.execute(f"SET synchronous_commit = off; LISTEN {CHANNEL}")
+                    listens = "".join(f'; LISTEN "{channel}"' for channel in (CHANNEL, *JOB_CHANNELS))
+                    connection.execute(f"SET synchronous_commit = off{listens}")
                     # Whatever was written while nobody listened went unannounced.
                     self._ring(None)
                     self._serve_notices(connection)
@@ -179,7 +225,7 @@ class PostgresDatabase(ThreadedDatabase):
                 connection.execute(BEAT, (self.process_id,))
                 self._missed_beats, beat_at = 0, time.monotonic() + BEAT_SECONDS
             for notice in connection.notifies(timeout=0.2):
-                sender, *topics = notice.payload.split()
+                sender, *topics = notice.payload.split() if notice.channel == CHANNEL else ("", notice.channel)
                 for topic in topics if sender != self.process_id else ():
                     self._ring(topic)
         connection.execute("DELETE FROM processes WHERE process_id = %s", (self.process_id,))
@@ -187,6 +233,8 @@ class PostgresDatabase(ThreadedDatabase):
     def _close(self) -> None:
         self._stopping.set()
         self._companion.join(BEAT_SECONDS)
+        if self._pipeline:
+            self._pipeline.close()
         for thread, connection in list(self._connections.items()):
             # The companion closes its own, which it may still be waiting on.
             _cut(connection) if thread == self._companion.ident else connection.close()
@@ -196,6 +244,25 @@ def _cut(connection: Connection) -> None:
     """Ends any wait on it with an error. Unlike closing it, this is safe from another thread."""
     with suppress(psycopg.Error, OSError), socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
         duplicate.shutdown(socket.SHUT_RDWR)
+
+
+def check_connections(url: str, processes: int) -> None:
+    """Connections are opened as they are needed, so a limit that is too low would otherwise show only under load."""
+    try:
+        with psycopg.connect(address(url, "skillyard check")) as connection:
+            ((allowed, running),) = connection.execute(f"SELECT ({ALLOWED_CONNECTIONS}), ({RUNNING_PROCESSES})")
+    except psycopg.Error as error:
+        raise SettingsError(f"The database cannot be opened: {reason(error)}.") from None
+    if (needed := (running + processes) * CONNECTIONS) > allowed:
+        message = (
+            f"PostgreSQL allows {allowed} connections, and Skillyard may need {needed}: {CONNECTIONS} for each "
+            f"process, with {processes} to start and {running} running. Start fewer, or raise max_connections, or the "
+            "CONNECTION LIMIT of the role or the database."
+        )
+        if processes * CONNECTIONS > allowed:
+            raise SettingsError(message)
+        # Those that run may be about to stop, as in an upgrade.
+        logger.warning("%s", message)
 
 
 def _refuse_transaction_pooling(conninfo: str) -> None:
@@ -241,8 +308,7 @@ def migrate(connection: Connection) -> None:
 
 @lru_cache(256)
 def _native(sql: str) -> str:
-    sql = re.sub(r"json_each\((.+?)\)", r"json_array_elements_text(CAST(\1 AS json))", sql)
-    return sql.replace("%", "%%").replace("?", "%s")
+    return with_postgres_functions(sql).replace("%", "%%").replace("?", "%s")
 
 
 def _session_name(process_id: str) -> str:

@@ -1,0 +1,184 @@
+"""Commits to PostgreSQL in one round trip each, through libpq's pipeline mode.
+
+A transaction is sent whole, and the server ends it by itself: it commits, or rolls back at the first error. So guards
+are checked in SQL, and the next transaction can be sent before this one is answered. It runs on the event loop, since
+a thread would have to win the interpreter's lock back for every statement.
+"""
+
+import asyncio
+import re
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain, count
+from typing import NamedTuple
+
+import anyio
+import psycopg
+from psycopg import adapt, errors, pq
+from psycopg.abc import Transformer
+
+from skillyard.store.database import Row, Statement
+from skillyard.store.threaded import Rows
+
+ROWS_AT_ONCE = 32
+UNKNOWN, BYTEA, BIGINT, TEXT, DOUBLE = 0, 17, 20, 25, 701
+# Plain SQL has no other way to raise an error.
+GUARDED = "WITH guarded AS ({} RETURNING 1) SELECT 1 / CAST(COUNT(*) = {} AS INTEGER) FROM guarded"
+GuardFailed = errors.DivisionByZero
+
+_ROW = re.compile(r"(?<=VALUES )\([?, ]+\)")
+
+
+class ReplyLost(psycopg.OperationalError):
+    """The transaction may or may not be stored."""
+
+
+class _Prepared(NamedTuple):
+    name: bytes
+    dumpers: Transformer
+    formats: list[pq.Format]
+
+
+class _Command(NamedTuple):
+    statement: Statement
+    rows: int
+    types: tuple[int, ...]
+
+
+class Pipeline:
+    def __init__(self, connection: psycopg.Connection[Row]) -> None:
+        self._connection = connection
+        self._libpq = connection.pgconn
+        self._libpq.enter_pipeline_mode()
+        # libpq closes its own socket at a fault, which would leave whoever waits on it waiting for good.
+        self._socket = socket.socket(fileno=socket.dup(connection.fileno()))
+        self._prepared: dict[_Command, _Prepared] = {}
+        self._names = (b"write_%d" % number for number in count())
+        self._reading = asyncio.Lock()
+        self._unanswered = 0
+        self._is_broken = False
+
+    def is_usable(self) -> bool:
+        """A drop that is seen before anything is sent leaves no doubt about what was stored."""
+        if not (self._is_broken or self._unanswered):
+            try:
+                # The first read may bring only the server's last words.
+                self._libpq.consume_input()
+                self._libpq.consume_input()
+            except psycopg.OperationalError:
+                self.close()
+        return not self._is_broken
+
+    async def commit(self, rows: Rows) -> None:
+        """Any error but `ReplyLost` means that nothing was stored."""
+        commands = list(_commands(rows))
+        for command, _ in commands:
+            if command not in self._prepared:
+                await self._prepare(command)
+        # Every value is converted before the first is sent, so that a bad one leaves no half of a transaction behind.
+        executions = [self._execution(self._prepared[command], values) for command, values in commands]
+        await self._exchange(executions, ReplyLost)
+
+    def close(self) -> None:
+        self._is_broken = True
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if not self._unanswered:
+            self._connection.close()
+            self._socket.close()
+
+    async def _prepare(self, command: _Command) -> None:
+        """It costs a round trip, once on each connection."""
+        name, types = next(self._names), command.types * command.rows
+        sql = _sql(command).encode(self._connection.info.encoding)
+        await self._exchange([partial(self._libpq.send_prepare, name, sql, types)], psycopg.OperationalError)
+        dumpers = adapt.Transformer(self._connection)
+        dumpers.set_dumper_types([oid or TEXT for oid in types], pq.Format.BINARY)
+        self._prepared[command] = _Prepared(name, dumpers, [pq.Format.BINARY] * len(types))
+
+    def _execution(self, prepared: _Prepared, values: Row) -> Callable[[], None]:
+        dumped = prepared.dumpers.dump_sequence(values, ())
+        return partial(self._libpq.send_query_prepared, prepared.name, dumped, prepared.formats)
+
+    async def _exchange(self, sends: Sequence[Callable[[], None]], lost: type[psycopg.Error]) -> None:
+        if self._is_broken:
+            raise psycopg.OperationalError("the connection is lost")
+        self._unanswered += 1
+        try:
+            for send in sends:
+                send()
+            self._libpq.pipeline_sync()
+            # Replies come in the order of sending, and the lock is given in the order of asking.
+            async with self._reading:
+                failure = await self._reply()
+        except BaseException as error:
+            self._is_broken = True
+            if isinstance(error, psycopg.Error | OSError):
+                raise lost(str(error)) from error
+            raise
+        finally:
+            self._unanswered -= 1
+            if self._is_broken:
+                self.close()
+        if failure:
+            raise failure
+
+    async def _reply(self) -> psycopg.Error | None:
+        failure = None
+        while True:
+            if self._is_broken or self._connection.closed:
+                raise failure or psycopg.OperationalError("the connection is lost")
+            if self._libpq.is_busy():
+                await self._receive()
+            elif result := self._libpq.get_result():
+                if result.status == pq.ExecStatus.PIPELINE_SYNC:
+                    return failure
+                if result.status == pq.ExecStatus.FATAL_ERROR:
+                    failure = failure or errors.error_from_result(result, self._connection.info.encoding)
+
+    async def _receive(self) -> None:
+        if self._libpq.flush():
+            # The server may have stopped reading until its replies are read.
+            with anyio.move_on_after(0.01):
+                await anyio.wait_writable(self._socket)
+        else:
+            await anyio.wait_readable(self._socket)
+        self._libpq.consume_input()
+
+
+def with_postgres_functions(sql: str) -> str:
+    return re.sub(r"json_each\((.+?)\)", r"json_array_elements_text(CAST(\1 AS json))", sql)
+
+
+def _commands(rows: Rows) -> Iterator[tuple[_Command, Row]]:
+    """Rows go together in powers of two, so that few statements need be prepared."""
+    for statement, values in rows.items():
+        types = tuple(map(_type, zip(*values, strict=True)))
+        start, size = 0, ROWS_AT_ONCE if _takes_many_rows(statement.sql) else 1
+        while start < len(values):
+            while start + size > len(values):
+                size //= 2
+            yield _Command(statement, size, types), tuple(chain.from_iterable(values[start : start + size]))
+            start += size
+
+
+def _type(column: Row) -> int:
+    """The server infers the type of text and of nulls."""
+    kinds = set(map(type, column))
+    return DOUBLE if float in kinds else BIGINT if int in kinds else BYTEA if bytes in kinds else UNKNOWN
+
+
+@lru_cache(256)
+def _takes_many_rows(sql: str) -> bool:
+    """An upsert may not meet one key twice. An update or a deletion would become a join, and a plan for that which
+    was made while the table was small would go on reading all of it."""
+    return sql.startswith("INSERT") and "DO UPDATE" not in sql and _ROW.search(sql) is not None
+
+
+def _sql(command: _Command) -> str:
+    sql, numbers = with_postgres_functions(command.statement.sql), count(1)
+    sql = _ROW.sub(lambda row: ", ".join([row[0]] * command.rows), sql)
+    sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return GUARDED.format(sql, command.rows) if command.statement.guard else sql
