@@ -7,7 +7,7 @@ from email.utils import format_datetime
 
 import pytest
 
-from skillyard import Approval, Context, Limit, Permissions, Provider, Retry, SkillError, hook, skill
+from skillyard import Approval, Context, Limit, Provider, Retry, SkillError, hook, skill
 from skillyard.testing import Harness
 from tests.support.service import call, outcomes, results, serving, until
 
@@ -446,7 +446,7 @@ class TestReconcile:
             return [await ctx.call(name, {"amount": 5} if name == "charge" else {}) for name in names]
 
         others = skill(lambda: "paid", name="inner", internal=True), *self.skills(7)[0]
-        provider = Provider([pay, skill(clerk, permissions=Permissions(skills=("pay", "charge"))), *others])
+        provider = Provider([pay, skill(clerk, permissions={"skills": ["pay", "charge"]}), *others])
         assert await provider.execute("clerk", {"names": ["pay", "charge"]}) == ["paid", 7]
         with pytest.raises(SkillError, match="not permitted"):
             await provider.execute("clerk", {"names": ["inner"]})
