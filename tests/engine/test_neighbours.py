@@ -73,6 +73,20 @@ async def test_a_call_that_killed_the_process_is_tried_again_apart_and_innocent_
     assert f"segfault may have been running in task {guilty}" in second.log.read_text()
 
 
+async def test_a_suspect_that_no_worker_can_import_runs_in_the_service(tmp_path):
+    effects = Effects(tmp_path)
+    with (tmp_path / "skills/effects.py").open("a") as file:
+        file.write("import sys\nif 'serve' not in sys.orig_argv:\n    os._exit(1)\n")
+    async with Process(tmp_path) as first:
+        task_id = await first.client.create_task(calls=[call("again", label="shy", hold=True)])
+        await first.client.post(f"/v1/tasks/{task_id}/run")
+        await until(effects.counts)
+    effects.release()
+    async with Process(tmp_path) as second:
+        await second.client.until_status(task_id, "completed")
+        assert outcomes((await second.client.steps(task_id))[-1]) == ["shy"]
+
+
 @pytest.mark.parametrize("count", [10, 100])
 async def test_a_step_keeps_a_bounded_share_of_its_results_inline(serve, count):
     large, size = skill(lambda: "x" * 20_000, name="large"), skill(lambda text: len(text), name="size")

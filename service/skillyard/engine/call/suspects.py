@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
 
 from skillyard.context import Context
+from skillyard.core.errors import SkillError
 from skillyard.core.skills import Skill
 from skillyard.core.values import JsonObject
 from skillyard.engine.call.active import ActiveCall
@@ -18,6 +21,7 @@ MOST_APART = 32
 
 logger = logging.getLogger("skillyard.calls")
 _apart: set[ActiveCall] = set()
+_Run: TypeAlias = Callable[[JsonObject, Context], Awaitable[object]]
 
 
 async def space_out_suspect(call: ActiveCall) -> None:
@@ -48,13 +52,19 @@ def run_code_of(call: ActiveCall, skill: Skill, arguments: JsonObject, context: 
         and skill.code
         and (len(_apart) < MOST_APART or call.step.task.progress.recoveries > 1)
     ):
-        return _run_apart(call, workers.run(skill, arguments, context))
+        return _run_apart(call, partial(workers.run, skill), skill.run, arguments, context)
     return skill.run(arguments, context)
 
 
-async def _run_apart(call: ActiveCall, run: Awaitable[object]) -> object:
+async def _run_apart(call: ActiveCall, in_worker: _Run, here: _Run, arguments: JsonObject, context: Context) -> object:
     _apart.add(call)
     try:
-        return await run
+        return await in_worker(arguments, context)
+    except SkillError:
+        if call.began_at is not None:
+            raise
     finally:
         _apart.discard(call)
+    # No worker could be had. Most suspects are innocent, and the skill never asked for one.
+    await call.before_start(asyncio.sleep(0))
+    return await here(arguments, context)
