@@ -75,13 +75,13 @@ def round_trip(url):
 
 
 async def measure(url, seconds, connections):
-    exchange = skillyard_calls(1)
+    exchange, trip = skillyard_calls(1), round_trip(url)
     with tempfile.TemporaryDirectory() as folder:
         async with running(skillyard_command(Path(folder), url), Path(folder), exchange) as server:
             await press(server.port, exchange, 1, connections)
             lone = await press(server.port, exchange, 0.5, connections=1)
             tally = await press(server.port, exchange, seconds, connections)
-    return round_trip(url) * 1000, tally.rate, lone.median * 1000
+    return trip * 1000, tally.rate, lone.median * 1000
 
 
 async def main(delays, rounds, seconds, connections):

@@ -6,8 +6,10 @@ a thread would have to win the interpreter's lock back for every statement.
 """
 
 import asyncio
+import math
 import re
 import socket
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -23,6 +25,7 @@ from skillyard.store.database import Row, Statement
 from skillyard.store.threaded import Rows
 
 ROWS_AT_ONCE = 32
+GREATEST_DEPTH = 6
 UNKNOWN, BYTEA, BIGINT, TEXT, DOUBLE = 0, 17, 20, 25, 701
 # Plain SQL has no other way to raise an error.
 GUARDED = "WITH guarded AS ({} RETURNING 1) SELECT 1 / CAST(COUNT(*) = {} AS INTEGER) FROM guarded"
@@ -59,6 +62,14 @@ class Pipeline:
         self._reading = asyncio.Lock()
         self._unanswered = 0
         self._is_broken = False
+        self._quickest_trip = self._quickest_commit = math.inf
+
+    @property
+    def depth(self) -> int:
+        """How many transactions are worth having on their way, once one has been committed: as many as the server
+        could sync while one goes there and back. More would only be smaller, and wait for each other's syncs."""
+        syncing = max(self._quickest_commit - self._quickest_trip, self._quickest_commit / GREATEST_DEPTH)
+        return max(round(self._quickest_commit / syncing), 1)
 
     def is_usable(self) -> bool:
         """A drop that is seen before anything is sent leaves no doubt about what was stored."""
@@ -79,7 +90,7 @@ class Pipeline:
                 await self._prepare(command)
         # Every value is converted before the first is sent, so that a bad one leaves no half of a transaction behind.
         executions = [self._execution(self._prepared[command], values) for command, values in commands]
-        await self._exchange(executions, ReplyLost)
+        self._quickest_commit = min(self._quickest_commit, await self._exchange(executions, ReplyLost))
 
     def close(self) -> None:
         self._is_broken = True
@@ -93,7 +104,8 @@ class Pipeline:
         """It costs a round trip, once on each connection."""
         name, types = next(self._names), command.types * command.rows
         sql = _sql(command).encode(self._connection.info.encoding)
-        await self._exchange([partial(self._libpq.send_prepare, name, sql, types)], psycopg.OperationalError)
+        trip = await self._exchange([partial(self._libpq.send_prepare, name, sql, types)], psycopg.OperationalError)
+        self._quickest_trip = min(self._quickest_trip, trip)
         dumpers = adapt.Transformer(self._connection)
         dumpers.set_dumper_types([oid or TEXT for oid in types], pq.Format.BINARY)
         self._prepared[command] = _Prepared(name, dumpers, [pq.Format.BINARY] * len(types))
@@ -102,7 +114,9 @@ class Pipeline:
         dumped = prepared.dumpers.dump_sequence(values, ())
         return partial(self._libpq.send_query_prepared, prepared.name, dumped, prepared.formats)
 
-    async def _exchange(self, sends: Sequence[Callable[[], None]], lost: type[psycopg.Error]) -> None:
+    async def _exchange(self, sends: Sequence[Callable[[], None]], lost: type[psycopg.Error]) -> float:
+        """Returns how many seconds it took."""
+        began = time.perf_counter()
         if self._is_broken:
             raise psycopg.OperationalError("the connection is lost")
         self._unanswered += 1
@@ -124,6 +138,7 @@ class Pipeline:
                 self.close()
         if failure:
             raise failure
+        return time.perf_counter() - began
 
     async def _reply(self) -> psycopg.Error | None:
         failure = None

@@ -78,8 +78,6 @@ logger = logging.getLogger("skillyard.store")
 
 
 class PostgresDatabase(ThreadedDatabase):
-    # While one group is on its way or being written, the next need not wait for its reply.
-    groups_at_once = 3
     _loop: asyncio.AbstractEventLoop
 
     def __init__(self, url: str, lease_seconds: float) -> None:
@@ -175,7 +173,9 @@ class PostgresDatabase(ThreadedDatabase):
         starts = range(0, len(topics), TOPICS_PER_NOTICE)
         notices = [(" ".join((self.process_id, *topics[start : start + TOPICS_PER_NOTICE])),) for start in starts]
         try:
-            await (await self._usable_pipeline()).commit({**rows, NOTIFY: notices})
+            pipeline = await self._usable_pipeline()
+            await pipeline.commit({**rows, NOTIFY: notices})
+            self.groups_at_once = pipeline.depth
         except ReplyLost as error:
             cause = FROZEN if self._is_frozen else reason(error)
             message = f"The database was lost during a write, which may or may not be stored: {cause}."
