@@ -118,6 +118,9 @@ async def test_a_folder_is_found_and_read_but_nothing_beside_it(serve, tmp_path)
     assert (await client.get("/v1/folders/pdf-forms", headers=other)).status_code == 404
 
 
+SPARSE_TABLE = "|a" * 50 + "\n" + "|-" * 50 + "\na" * 50
+
+
 def spelt(node):
     if isinstance(node, str):
         return node
@@ -135,8 +138,11 @@ def spelt(node):
         ("![a](https://example.com/a.png)", "p(!ahttps://example.com/a.png(a))"),
         ("*" * 4000 + "a" + "*" * 4000, "p(" + "strong(" * 28 + "a" + ")" * 29),
         ("> " * 100 + "deep", "> " * 100 + "deep"),
+        ("[a]\n\n[a]: https://example.com", "p([a])p([a]: https://example.com)"),
+        (SPARSE_TABLE, SPARSE_TABLE),
+        ("", ""),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 async def test_markdown_becomes_safe_elements(serve, text, tree):
     client = await serve()

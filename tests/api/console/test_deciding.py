@@ -65,6 +65,7 @@ async def test_each_decision_stands_with_its_own_call_with_who_and_why(serve, pa
     await first.get_by_label("amount").fill("120")
     await button(first, "Approve with edits").click()
     await expect(first).to_have_count(0)
+    await expect(page.locator(".call[data-status=waiting] .gist")).to_contain_text(['"B"'])
     await button(second, "Deny").click()
     await has_status(page, "completed")
     verdicts = {status: page.locator(f".call[data-status={status}] .verdict") for status in ("succeeded", "failed")}

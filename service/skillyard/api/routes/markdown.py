@@ -1,6 +1,8 @@
 """Markdown as a tree, so that a page can show a model's text without ever parsing HTML."""
 
 import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 30
+
+# A thread of its own, so that long texts hold up only each other.
+_READER = ThreadPoolExecutor(1, "markdown")
 
 
 class MarkdownRequest(Struct):
@@ -44,7 +49,8 @@ async def read_markdown(data: JSONBody[MarkdownRequest]) -> MarkdownTrees:
     """
     if sum(map(len, data.texts)) > MAX_CHARACTERS:
         raise TooLarge(f"The texts may have {MAX_CHARACTERS} characters in all.")
-    return MarkdownTrees(await asyncio.to_thread(lambda: [_tree(text) for text in data.texts]))
+    trees = asyncio.get_running_loop().run_in_executor(_READER, lambda: [_tree(text) for text in data.texts])
+    return MarkdownTrees(await trees)
 
 
 routes = [read_markdown]
@@ -54,10 +60,15 @@ routes = [read_markdown]
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("js-default", {"maxNesting": MAX_DEPTH}).disable("image")
+    # A reference repeats its address at each use, so a short text could give a vast tree.
+    return MarkdownIt("js-default", {"maxNesting": MAX_DEPTH}).disable(["image", "reference"])
 
 
 def _tree(text: str) -> Element:
+    # So could a table, whose short rows are filled up with cells.
+    lines = re.split(r"\r\n?|\n", text)
+    if len(lines) * max(line.count("|") for line in lines) > len(text):
+        return Element("div", [text])
     blocks = _parser().parse(text)
     # The parser drops what lies in blocks that are nested past its limit.
     if any(block.level >= MAX_DEPTH - 2 for block in blocks):

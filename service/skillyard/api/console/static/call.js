@@ -82,12 +82,12 @@ export function callView(call, taskId, startsOpen) {
   }
 
   /** `from` and `to` are the times at the two ends of the track. */
-  return function draw({ depth, from, to, isPast }) {
+  return function draw({ depth, from, to }) {
     const neverRan = call.duration_ms === 0;
     const end = neverRan ? call.start : (call.end ?? to);
-    const status = isPast && call.status === "waiting" ? "waited" : call.status;
-    if (summedVersion !== `${call.version} ${status}`) drawSummary(status);
-    summedVersion = `${call.version} ${status}`;
+    const status = call.isContinued && call.status === "waiting" ? "waited" : call.status;
+    if (summedVersion !== call.version) drawSummary(status);
+    summedVersion = call.version;
     element.dataset.status = status;
     element.style.setProperty("--depth", depth);
     bar.style.setProperty("--from", (call.start - from) / (to - from || 1));

@@ -33,7 +33,7 @@ export async function callsView({ query, signal }) {
     h("input", { type: "search", name, placeholder, spellcheck: "false", autocapitalize: "off" });
   const time = (name) => h("input", { type: "datetime-local", name });
   const controls = [
-    filter("Words", text("q", "In arguments or errors")),
+    filter("Words", text("q", "Arguments, errors")),
     filter("Skill", text("skill", "refund, or shop.*")),
     filter(
       "Status",

@@ -31,7 +31,9 @@ function render() {
       ({ text }, at) => (characters += text.length) > CHARACTERS_AT_ONCE || at === TEXTS_AT_ONCE,
     );
     const batch = queue.splice(0, tooMany < 0 ? queue.length : tooMany);
-    const show = (tree, at) => (fill(batch[at].element, tree.children.map(nodeOf)).className = "markdown");
+    // A text that the service would not read comes back whole, and keeps its line breaks.
+    const show = ({ children }, at) =>
+      children[0]?.tag && (fill(batch[at].element, children.map(nodeOf)).className = "markdown");
     json(readMarkdown(batch.map(({ text }) => text))).then(({ trees }) => trees.forEach(show), console.warn);
   }
 }

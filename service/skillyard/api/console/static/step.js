@@ -36,7 +36,6 @@ export function stepView(step, { taskId, openCalls, onFork, sought }) {
   const replyViews = new Map();
   let shownRows = ROWS;
   let drawn;
-  let isPast;
 
   const drawEnding = redrawn(h("div.stack"), (error, steering) => [
     error && errorBox(error),
@@ -63,7 +62,7 @@ export function stepView(step, { taskId, openCalls, onFork, sought }) {
     ].map(([call, depth]) => {
       if (!callViews.has(call))
         callViews.set(call, callView(call, taskId, isSought(call) || (openCalls && depth === 0)));
-      const row = callViews.get(call)({ depth, from, to, isPast });
+      const row = callViews.get(call)({ depth, from, to });
       row.classList.toggle("sought", isSought(call));
       return row;
     });
@@ -80,10 +79,9 @@ export function stepView(step, { taskId, openCalls, onFork, sought }) {
     return text.trim() && replyViews.get(id)(text.trim(), Boolean(step.end));
   }
 
-  return function draw(isLatest) {
-    const state = `${step.version} ${isLatest}`;
-    if (step.end && drawn === state) return element;
-    [drawn, isPast] = [state, !isLatest];
+  return function draw() {
+    if (step.end && drawn === step.version) return element;
+    drawn = step.version;
     const { usage, error, results } = step.data.additional_output;
     const took = duration((step.end ?? Date.now()) - step.start);
     facts.textContent = [step.calls.size && count(step.calls.size, "call"), tokens(usage), took]

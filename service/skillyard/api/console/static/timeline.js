@@ -40,7 +40,7 @@ export function timeline(taskId, signal, { onTask, onGone, ...options }) {
 
   function drawStep(step) {
     if (!stepViews.has(step)) stepViews.set(step, stepView(step, { taskId, ...options }));
-    return stepViews.get(step)(step === log.steps.at(-1));
+    return stepViews.get(step)();
   }
 
   function draw() {
