@@ -54,6 +54,8 @@ class Pipeline:
     def __init__(self, connection: psycopg.Connection[Row]) -> None:
         self._connection = connection
         self._libpq = connection.pgconn
+        self._quickest_trip = min(self._empty_trip() for _ in range(3))
+        self._quickest_commit = math.inf
         self._libpq.enter_pipeline_mode()
         # libpq closes its own socket at a fault, which would leave whoever waits on it waiting for good.
         self._socket = socket.socket(fileno=socket.dup(connection.fileno()))
@@ -62,7 +64,6 @@ class Pipeline:
         self._reading = asyncio.Lock()
         self._unanswered = 0
         self._is_broken = False
-        self._quickest_trip = self._quickest_commit = math.inf
 
     @property
     def depth(self) -> int:
@@ -99,6 +100,11 @@ class Pipeline:
         if not self._unanswered:
             self._connection.close()
             self._socket.close()
+
+    def _empty_trip(self) -> float:
+        began = time.perf_counter()
+        self._libpq.exec_(b"")
+        return time.perf_counter() - began
 
     async def _prepare(self, command: _Command) -> None:
         """It costs a round trip, once on each connection."""
