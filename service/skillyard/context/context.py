@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -248,16 +247,11 @@ class Context:
         return entry.result
 
 
-@contextmanager
-def open_context(port: Port) -> Iterator[Context]:
+def close_context(context: Context) -> None:
     """A skill need not await its children, so Python is not let warn of those that it did not."""
-    context = Context(port)
-    try:
-        yield context
-    finally:
-        for result in context._handed_out:
-            if inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
-                result.close()
+    for result in context._handed_out:
+        if inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
+            result.close()
 
 
 def port_of(context: Context) -> Port:

@@ -85,8 +85,9 @@ class Skill:
 
     @property
     def approvals(self) -> list[Approval]:
-        own = self.approval if isinstance(self.approval, Approval) else Approval()
-        return [own, *self.added_approvals] if self.approval else list(self.added_approvals)
+        if not self.approval:
+            return list(self.added_approvals)
+        return [self.approval if isinstance(self.approval, Approval) else Approval(), *self.added_approvals]
 
     def problem(self, option: str, message: str) -> "Problem":
         """A fault in one of its options, at the place where that is declared."""

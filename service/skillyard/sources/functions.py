@@ -134,13 +134,11 @@ def _make_skill(function: Callable[..., Any], options: Options) -> Any:
         )
     is_async = _is_async(function)
 
-    async def run(arguments: JsonObject, context: Context) -> object:
-        if not resources:
-            return await invoke(arguments, context, {})
+    async def run_with_resources(arguments: JsonObject, context: Context) -> object:
         async with using(resources, context.remaining * OPENING_SHARE) as opened:
             return await invoke(arguments, context, opened)
 
-    async def invoke(arguments: JsonObject, context: Context, opened: Mapping[str, object]) -> object:
+    async def invoke(arguments: JsonObject, context: Context, opened: Mapping[str, object] = {}) -> object:
         args, kwargs = bind(arguments, context, opened)
         if is_async:
             returned = function(*args, **kwargs)
@@ -153,6 +151,7 @@ def _make_skill(function: Callable[..., Any], options: Options) -> Any:
             return [await context.output(value) async for value in returned]
         return returned
 
+    run = run_with_resources if resources else invoke
     made = FunctionSkill(function=function, run=run, resources=tuple(resources.values()), **fields)
     vars(made).update(__doc__=function.__doc__, __name__=getattr(function, "__name__", made.name), __wrapped__=function)
     return made

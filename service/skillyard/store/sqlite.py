@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
+from operator import length_hint
 from pathlib import Path
 
 from skillyard.core.errors import SettingsError, Unavailable
@@ -19,9 +20,9 @@ from skillyard.store.threaded import Refused, Rows, ThreadedDatabase, by_stateme
 BUSY_SECONDS = 3
 WATCH_SECONDS = 0.25
 ROWS_AT_ONCE = 32
-# What the event loop may write by itself, in rows and in bytes of one value.
+# What the event loop may write by itself, in one group.
 QUICK_ROWS = 1000
-QUICK_BYTES = 256 * 1024
+QUICK_BYTES = 1024 * 1024
 WAL_BYTES = 8 * 1024 * 1024
 
 
@@ -225,9 +226,7 @@ def _unwritable(error: sqlite3.Error) -> Unavailable:
 def _is_quick(rows: Rows) -> bool:
     if not all(statement.is_quick for statement in rows) or sum(map(len, rows.values())) > QUICK_ROWS:
         return False
-    return all(
-        type(value) is not bytes or len(value) <= QUICK_BYTES for each in rows.values() for row in each for value in row
-    )
+    return sum(map(length_hint, chain.from_iterable(chain.from_iterable(rows.values())))) <= QUICK_BYTES
 
 
 def _begin(connection: sqlite3.Connection, rows: Rows) -> None:

@@ -1,6 +1,7 @@
 """A worker process. It runs one call at a time, against a port that forwards each message to the service."""
 
 import asyncio
+import contextvars
 import itertools
 import logging
 import os
@@ -11,14 +12,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context, copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from opentelemetry import context as trace_context
 from opentelemetry import propagate
 
-from skillyard.context import open_context
+from skillyard.context import Context, close_context
 from skillyard.context.port import Notice, Query, Request
 from skillyard.core.errors import SkillError
 from skillyard.core.images import Image, Presented
@@ -113,7 +113,7 @@ class Child:
         self.channel.send(self._code.description)
         while not isinstance(job := await self._jobs.get(), Close):
             # As a task, so that the context variables that a call sets end with it.
-            await loop.create_task(self._do(job), context=Context())
+            await loop.create_task(self._do(job), context=contextvars.Context())
         await close_resources(resources_of(self._code.skills.values()))
         await self.egress.aclose()
 
@@ -146,10 +146,11 @@ class Child:
         if job.trace_headers:
             trace_context.attach(propagate.extract(job.trace_headers))
         port = self._port = PipePort(self, job)
+        context = Context(port)
         try:
-            with open_context(port) as context:
-                return _plain_result(await skill.run(job.arguments, context))
+            return _plain_result(await skill.run(job.arguments, context))
         finally:
+            close_context(context)
             port.close()
 
     def _judge(self, job: Judge) -> bool:
@@ -176,7 +177,7 @@ class PipePort:
         return value
 
     async def request(self, request: Request[Value], callback: Callable[..., Any] | None = None) -> Value:
-        number, loop, context = next(self._child.numbers), asyncio.get_running_loop(), copy_context()
+        number, loop, context = next(self._child.numbers), asyncio.get_running_loop(), contextvars.copy_context()
         failures: list[BaseException] = []
 
         def call_back(asked: CallBack) -> None:

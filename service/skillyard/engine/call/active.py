@@ -44,6 +44,15 @@ def request_digest(call: Call) -> str:
 class ActiveCall:
     """One with no parent only has calls under it: it stands for the step itself, or for the owner of an undo."""
 
+    # One is made for every call, and with this many attributes a dictionary is slow to fill.
+    __slots__ = (
+        "_pause", "_thread", "_timer", "arguments", "began_at", "body", "by_model", "credentials", "deadline",
+        "depth", "ended", "given", "grants", "halted_by", "id", "is_sequential", "is_suspect", "is_waiting", "limit",
+        "may_wait", "mismatch", "name", "parent", "parent_id", "parked", "recorded_key", "refusal", "registered",
+        "repairs", "request", "request_digest", "running", "skill", "slots", "step", "stopped", "ticket", "timeout",
+        "undoes", "was_cut_short", "was_entered",
+    )  # fmt: skip
+
     def __init__(
         self, step: ActiveStep, request: Call, parent: "ActiveCall | None" = None, by_model: bool = False
     ) -> None:

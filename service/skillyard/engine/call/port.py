@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from skillyard.catalog.listing import SkillInfo, skill_info
-from skillyard.context import Context, open_context, port_of
+from skillyard.context import Context, close_context, port_of
 from skillyard.context import port as messages
 from skillyard.context.port import Notice, Query, Request, TaskInfo, is_running_in
 from skillyard.core.calls import error_of
@@ -53,18 +53,19 @@ _decode_event = msgspec.json.Decoder(Event[Json]).decode
 async def invoke(call: ActiveCall, skill: Skill, arguments: JsonObject) -> object:
     """Run a skill's code, and then wait for every child that it started."""
     port = CallPort(call)
-    with open_context(port) as context:
+    context = Context(port)
+    try:
         try:
-            try:
-                returned = await run_code_of(call, skill, arguments, context)
-            finally:
-                unseen_error = await port.children.join() if port.has_children else None
-        except (Exception, BaseExceptionGroup, Waiting) as raised:
-            if not (call.is_waiting or isinstance(raised, Waiting)):
-                raise
-            call.is_waiting = True
+            returned = await run_code_of(call, skill, arguments, context)
         finally:
-            port.close()
+            unseen_error = await port.children.join() if port.has_children else None
+    except (Exception, BaseExceptionGroup, Waiting) as raised:
+        if not (call.is_waiting or isinstance(raised, Waiting)):
+            raise
+        call.is_waiting = True
+    finally:
+        port.close()
+        close_context(context)
     # These are checked here because a skill may have caught what was raised for them.
     if call.halted_by and (error := error_of(call.halted_by)):
         raise error

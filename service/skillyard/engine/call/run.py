@@ -18,7 +18,7 @@ from skillyard.engine.call.active import ActiveCall, Skipped, Waiting
 from skillyard.engine.call.hooks import run_end_hooks, run_start_hooks
 from skillyard.engine.call.outcome import Outcome, failure, record_outcome, success
 from skillyard.engine.call.overdue import note_running_code
-from skillyard.engine.call.policies import await_approval, take_turn, with_policies
+from skillyard.engine.call.policies import await_approval, may_ask, take_turn, with_policies
 from skillyard.engine.call.references import has_markers
 from skillyard.engine.call.settling import MAX_RECOVERIES, close_children
 from skillyard.engine.call.suspects import space_out_suspect
@@ -44,10 +44,14 @@ async def _try(call: ActiveCall, invoke: Invoke) -> Outcome:
             registered = _resolve(call)
             _check_permission(call, registered.skill)
             _validate(call, registered)
-            await await_approval(call, registered)
-            await space_out_suspect(call)
-            await take_turn(call)
-            await _fetch_credentials(call, registered.skill)
+            if may_ask(call, registered.skill):
+                await await_approval(call, registered)
+            if call.is_suspect:
+                await space_out_suspect(call)
+            if call.limit:
+                await take_turn(call, call.limit)
+            if registered.skill.credentials:
+                await _fetch_credentials(call, registered.skill)
             await _record_intent(call, registered)
             outcome = await success(call, await _run(call, registered.skill, invoke))
         except (Exception, Waiting) as raised:
@@ -95,7 +99,7 @@ def _resolve(call: ActiveCall) -> Registered:
         raise call.refusal
     if request.error is not None:
         raise SkillError(request.error.message, request.error.code, request.error.retryable, request.error.details)
-    if call.repairs and not call.step.task.takes_repairs:
+    if call.repairs and not call.step.takes_repairs:
         needed, call.repairs = " ".join(call.repairs), []
         raise SkillError(f"Repairs are off in this task, and the call would need this: {needed}", "invalid_arguments")
     if call.registered is None:
@@ -120,7 +124,7 @@ def _check_permission(call: ActiveCall, skill: Skill) -> None:
 def _validate(call: ActiveCall, registered: Registered) -> None:
     if call.parent_id is not None and len(encode(call.arguments)) > (most := call.step.services.limits.body_bytes):
         raise SkillError(f"A child's arguments may have {most} bytes. Pass more through a file.", "limit_exceeded")
-    call.arguments, repairs = registered.parameters.accept(call.arguments, repair=call.step.task.takes_repairs)
+    call.arguments, repairs = registered.parameters.accept(call.arguments, repair=call.step.takes_repairs)
     call.repairs = call.repairs + repairs
 
 

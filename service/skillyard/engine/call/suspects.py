@@ -26,8 +26,6 @@ _Run: TypeAlias = Callable[[JsonObject, Context], Awaitable[object]]
 
 async def space_out_suspect(call: ActiveCall) -> None:
     """The pause is random, so that suspects which must run in this process seldom run at the same moment."""
-    if not call.is_suspect or call.skill is None:
-        return
     task = call.step.task
     logger.warning(
         "%s may have been running in task %s when its step was broken off (%d times so far). It is run again.",

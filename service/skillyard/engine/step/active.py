@@ -33,6 +33,7 @@ class ActiveStep:
         self.services = writer.services
         self.catalog = writer.services.catalog.snapshot
         self.client_skills = client_skills(self.task)
+        self.takes_repairs = self.task.takes_repairs
         self.body = body
         self.plan = plan
         self.first_event = first_event

@@ -5,14 +5,14 @@ from functools import partial
 
 from skillyard.engine.call.active import ActiveCall
 from skillyard.engine.call.outcome import Outcome
-from skillyard.engine.call.policies.approval import await_approval, needs_approval
+from skillyard.engine.call.policies.approval import await_approval, may_ask, needs_approval
 from skillyard.engine.call.policies.limit import giving_up_turn, take_turn
 from skillyard.engine.call.policies.reconcile import reconciling
 from skillyard.engine.call.policies.retry import retrying
 from skillyard.engine.call.policies.undo import undo_batch, undoing
 from skillyard.engine.call.settling import RunCall
 
-__all__ = ["await_approval", "needs_approval", "take_turn", "undo_batch", "with_policies"]
+__all__ = ["await_approval", "may_ask", "needs_approval", "take_turn", "undo_batch", "with_policies"]
 
 
 def with_policies(call: ActiveCall, run: Callable[[], Awaitable[Outcome]], run_call: RunCall) -> Awaitable[Outcome]:

@@ -15,6 +15,10 @@ from skillyard.engine.wait.questions import APPROVAL, Question, ask, edit_notes
 logger = logging.getLogger("skillyard.calls")
 
 
+def may_ask(call: ActiveCall, skill: Skill) -> bool:
+    return bool(skill.approval or skill.added_approvals or call.step.services.approvals or call.step.replay.waits)
+
+
 async def await_approval(call: ActiveCall, registered: Registered) -> None:
     step, skill = call.step, registered.skill
     asking = [it for it in _asking(skill, step.services.approvals, call.arguments) if await _holds_remotely(it, call)]

@@ -15,10 +15,8 @@ from skillyard.engine.wait.limiter import Ticket
 from skillyard.engine.wait.waits import after, ticket_for, ticket_key
 
 
-async def take_turn(call: ActiveCall) -> None:
-    if call.limit is None:
-        return
-    step, limit = call.step, call.step.catalog.limits[call.limit.name]
+async def take_turn(call: ActiveCall, own: Limit) -> None:
+    step, limit = call.step, call.step.catalog.limits[own.name]
     if call.ticket:  # It is entered again because its worker died, and has kept its slot.
         call.slots |= {limit.name}
         return
@@ -26,23 +24,23 @@ async def take_turn(call: ActiveCall) -> None:
     if earlier and earlier.ending is None:
         raise Waiting
     if earlier and earlier.ending and earlier.ending.action == "expire":
-        raise _busy(call.limit)
+        raise _busy(own)
     needs_slot = limit.name not in call.slots
     ticket = ticket_for(step.writer, limit, call.id, needs_slot)
     ticket.is_start = not _is_back_for_descendant(call, limit)
     if not ticket.granted.is_set():
         await call.unless_stopped(ticket.considered.wait())
-    if not ticket.granted.is_set() and call.limit.wait and not call.stopped:
+    if not ticket.granted.is_set() and own.wait and not call.stopped:
         if call.may_wait:
-            until = earlier.wait.until if earlier else after(call.limit.wait)
+            until = earlier.wait.until if earlier else after(own.wait)
             step.open_wait(Wait(call.id, "limit", until, new_id(), limit=limit, needs_slot=needs_slot))
             ticket.on_turn = step.writer.poke
             raise Waiting
-        await call.unless_stopped(_granted(ticket, call.limit.wait))
+        await call.unless_stopped(_granted(ticket, own.wait))
     if not ticket.granted.is_set():
         ticket.leave()
         call.check_may_start()
-        raise _busy(call.limit)
+        raise _busy(own)
     ticket.claim()
     call.ticket, call.slots = ticket, call.slots | {limit.name}
     if meter := step.services.meter:
