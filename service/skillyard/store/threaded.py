@@ -31,9 +31,12 @@ class _Queued(NamedTuple):
 
 
 class ThreadedDatabase(ABC):
+    groups_at_once = 1
+
     def __init__(self, readers: int) -> None:
         self._queued: list[_Queued] = []
-        self._writing: asyncio.Task[None] | None = None
+        self._writing: set[asyncio.Task[None]] = set()
+        self._is_gathering = False
         self._closing = False
         self._is_busy = False
         self._writer = ThreadPoolExecutor(1, "skillyard-writer")
@@ -60,14 +63,14 @@ class ThreadedDatabase(ABC):
             done.set_exception(Unavailable("The service is shutting down.", retryable=True))
             return done
         self._queued.append(_Queued(transaction, done, topic, time.monotonic() + patience))
-        if self._writing is None:
-            self._writing = asyncio.create_task(self._write_queued())
+        if not self._is_gathering and len(self._writing) < self.groups_at_once:
+            self._is_gathering = True
+            self._writing.add(asyncio.create_task(self._write_queued()))
         return done
 
     async def aclose(self) -> None:
         self._closing = True
-        if self._writing:
-            await self._writing
+        await asyncio.gather(*self._writing)
         self._writer.shutdown()
         self._readers.shutdown()
         self._close()
@@ -79,13 +82,14 @@ class ThreadedDatabase(ABC):
     async def _write_queued(self) -> None:
         try:
             while self._queued:
+                self._is_gathering = True
                 if self._is_busy:
                     await _let_others_queue()
-                group, self._queued = self._queued, []
+                group, self._queued, self._is_gathering = self._queued, [], False
                 topics = [queued.topic for queued in group if queued.topic]
                 transactions = [queued.transaction for queued in group]
                 failures = await self._write_group(transactions, topics)
-                self._is_busy = len(group) + len(self._queued) > 1
+                self._is_busy = len(group) + len(self._queued) > 1 or len(self._writing) > 1
                 retries = []
                 for queued, failure in zip(group, failures, strict=True):
                     if type(failure) is Unavailable and time.monotonic() < queued.retry_until and not self._closing:
@@ -93,10 +97,12 @@ class ThreadedDatabase(ABC):
                     else:
                         settle(queued.done, failure)
                 if retries:
-                    self._queued[:0] = retries
                     await asyncio.sleep(RETRY_SECONDS)
+                    self._queued[:0] = retries
+                if self._is_gathering:
+                    return
         finally:
-            self._writing = None
+            self._writing -= {asyncio.current_task()}
 
 
 async def _let_others_queue() -> None:
