@@ -21,6 +21,7 @@ export async function taskView({ name: taskId, query, signal }) {
     const changed = await json({ ...request, key: tries.of(request).key });
     tries.done();
     live.refresh();
+    dispatchEvent(new Event("recount"));
     return changed;
   }
 
