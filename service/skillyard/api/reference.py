@@ -16,7 +16,7 @@ STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 details { border-top: 1px solid #8884; padding: .5rem 0 } summary { cursor: pointer }
-summary b { display: inline-block; width: 4.2rem } summary span { opacity: .75; margin-left: .6rem }
+summary b { display: inline-block; width: 4.8rem } summary span { opacity: .75; margin-left: .6rem }
 pre { padding: .6rem .8rem; border-radius: 6px; background: #8882; font-size: .85rem; white-space: pre-wrap }
 table { border-collapse: collapse; margin: .5rem 0 } td { padding: .15rem 1.2rem .15rem 0; vertical-align: top }
 h3 { margin: 1.6rem 0 .2rem } h4 { margin: .8rem 0 0 } :target { background: #fc04 }
