@@ -110,6 +110,8 @@ async def test_a_folder_is_found_and_read_but_nothing_beside_it(serve, tmp_path)
     assert (file.text, file.headers["content-type"]) == ("<p>", "application/octet-stream")
     for path in ".env", "../slides/SKILL.md", "missing":
         assert (await client.get("/v1/folders/pdf-forms/file", params={"path": path})).status_code == 404
+    unnamed = await client.get("/v1/folders/pdf-forms/file?path=")
+    assert (unnamed.status_code, "'path'" in unnamed.json()["message"]) == (422, True)
 
     reader = key_for(tmp_path, "--allow", "load_skill")
     assert (await client.ok("GET", "/v1/folders/pdf-forms", headers=reader))["files"] == []

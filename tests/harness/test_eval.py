@@ -194,7 +194,12 @@ async def test_a_stopped_run_is_carried_on_and_repeats_nothing(tmp_path, stop):
         is_stuck, model = True, ["--model", "openai:m", "--model-url", server.url]
         arguments = ["eval", "tasks.jsonl", "--concurrency", "2", *model]
         first = await asyncio.create_subprocess_exec(
-            *COMMAND, *arguments, cwd=tmp_path, env=environment(tmp_path, [], {})
+            *COMMAND,
+            *arguments,
+            cwd=tmp_path,
+            env=environment(tmp_path, [], {}),
+            # A shell's background job, which this test may be, ignores SIGINT and passes that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         await until(lambda: len(server.requests) == 10, 90)
         first.send_signal(stop)

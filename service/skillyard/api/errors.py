@@ -50,8 +50,8 @@ def error_reply(raised: Exception) -> tuple[int, bytes, dict[str, str]]:
 
 
 def handle_error(request: Request[Any, Any, Any], raised: Exception) -> Response[bytes]:
-    if isinstance(raised, ValidationException) and isinstance(raised.extra, list):
-        raised = _invalid_parameter(request, raised.extra[0])
+    if isinstance(raised, ValidationException):
+        raised = _invalid_parameter(request, raised)
     status, body, headers = error_reply(raised)
     if status == 401 and (asked := ApiRequest(request.scope)).runtime.settings.oidc:
         # An MCP client begins to sign its user in from this.
@@ -59,7 +59,10 @@ def handle_error(request: Request[Any, Any, Any], raised: Exception) -> Response
     return Response(body, status_code=status, headers=headers, media_type="application/json")
 
 
-def _invalid_parameter(request: Request[Any, Any, Any], fault: dict[str, str]) -> errors.InvalidRequest:
+def _invalid_parameter(request: Request[Any, Any, Any], raised: ValidationException) -> errors.InvalidRequest:
+    if not isinstance(raised.extra, list):
+        return errors.InvalidRequest(f"{raised.detail}.")
+    fault = raised.extra[0]
     message = f"A query parameter is invalid: {fault['message']} - at `{fault['key']}`."
     if fault["message"].startswith("Invalid enum value"):
         declared = request.route_handler.parsed_fn_signature.parameters[fault["key"]]

@@ -1,7 +1,8 @@
 """The OpenAPI document: Litestar's, completed with what its signatures cannot say.
 
 A handler declares that with options: `public`, `keyed` (it honours Idempotency-Key), `streams`, `takes_token`,
-`conflicts` (it may answer 409), and `body`, the struct, or `Json`, of a body that it reads for itself.
+`conflicts` (it may answer 409), `can_be_off` (the settings may make it answer 404), and `body`, the struct, or `Json`,
+of a body that it reads for itself.
 """
 
 import inspect
@@ -165,7 +166,7 @@ def _completed(operation: JsonObject, path: str, handler: HTTPRouteHandler, stru
         download["schema"]["format"] = "binary"
     applies = {
         401: not options.get("public"),
-        404: "{" in path,
+        404: "{" in path or options.get("can_be_off"),
         409: options.get("conflicts"),
         413: body,
         422: body or any(each["in"] != "path" for each in operation["parameters"]),

@@ -160,9 +160,9 @@ async def _tasks_since(store: "Store", tenant: str, since: datetime | None) -> A
 @runtime_options
 @json_option
 def replay(file: Path, ignore: tuple[str, ...], live: bool, as_json: bool, **flags: Any) -> None:
-    """Put the calls of exported tasks to today's skills, and print what differs.
+    """Check exported tasks against today's skills.
 
-    Idempotent calls really run. The others are only validated, unless you give --live.
+    It prints what differs. Idempotent calls really run. The others are only validated, unless you give --live.
 
     \b
     Example:

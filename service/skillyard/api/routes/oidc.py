@@ -18,7 +18,7 @@ class ProtectedResource(Struct):
     bearer_methods_supported: list[str]
 
 
-@get(METADATA_PATH, operation_id="getProtectedResource", public=True)
+@get(METADATA_PATH, operation_id="getProtectedResource", public=True, can_be_off=True)
 async def get_protected_resource(request: ApiRequest) -> ProtectedResource:
     """Name the OpenID provider whose access tokens sign users in."""
     if (issuer := request.runtime.keys.issuer) is None:
