@@ -13,7 +13,7 @@ from skillyard.core.store import LeaseLost
 from skillyard.store.database import Row, Statement, Transaction
 
 RETRY_SECONDS = 0.2
-GATHERING_PASSES = 12
+GATHERING_PASSES = 30
 GATHERING_SECONDS = 0.02
 
 Rows = Mapping[Statement, list[Row]]

@@ -28,6 +28,8 @@ PAUSE_SECONDS = 1
 # While this many rows are noted in a pause, the index waits, for so many pauses at most.
 BUSY_NOTES = 100
 BUSY_PAUSES = 10
+# Beside requests, a round in the background takes this many rows for each that they noted during the round before.
+ROWS_PER_NOTE = 4
 
 NOTE = Statement(
     "INSERT INTO unindexed (task_id, last_id, tenant) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", is_quick=True
@@ -123,16 +125,16 @@ class Indexer:
             await asyncio.sleep(PAUSE_SECONDS)
             if self._notes < BUSY_NOTES:
                 break
-        async for _ in self.rounds():
+        async for _ in self.rounds(gives_way=True):
             pass
 
-    async def rounds(self, tenant: str | None = None) -> AsyncIterator[None]:
+    async def rounds(self, tenant: str | None = None, gives_way: bool = False) -> AsyncIterator[None]:
         """Takes in all that was committed before it began, and yields after each round."""
         while await self._backfill():
             yield
         last = "SELECT task_id, last_id FROM unindexed ORDER BY task_id DESC, last_id DESC LIMIT 1"
         for end in await self._fetch(last):
-            async for _ in self._rounds_to(end, OF_TENANT, tenant):
+            async for _ in self._rounds_to(end, OF_TENANT, tenant, gives_way):
                 yield
 
     async def catch_up_tasks(self, task_ids: Sequence[str]) -> None:
@@ -167,11 +169,14 @@ class Indexer:
                 return True
         return False
 
-    async def _rounds_to(self, end: Row, select: str, whose: str | None) -> AsyncIterator[None]:
+    async def _rounds_to(
+        self, end: Row, select: str, whose: str | None, gives_way: bool = False
+    ) -> AsyncIterator[None]:
         first_task = ""
         while True:
+            size = self._size_beside_requests() if gives_way else ROUND_ROWS
             async with self._one_round:
-                rows = await self._fetch(select, (whose, first_task, end[0], *end, ROUND_ROWS, ROUND_BYTES))
+                rows = await self._fetch(select, (whose, first_task, end[0], *end, size, ROUND_BYTES))
                 if not rows:
                     return
                 with suppress(LeaseLost):
@@ -180,6 +185,11 @@ class Indexer:
                         return
                     first_task = rows[-1][0]
             yield
+
+    def _size_beside_requests(self) -> int:
+        """A request waits for the round that is being written, so a few requests get small rounds."""
+        notes, self._notes = self._notes, 0
+        return min(notes * ROWS_PER_NOTE or ROUND_ROWS, ROUND_ROWS)
 
     async def _writes(self, rows: list[Row]) -> Writes:
         writes: Writes = [(CLAIM, row[:2]) for row in rows]
