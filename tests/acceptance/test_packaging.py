@@ -113,7 +113,7 @@ async def test_the_dockerfiles_commands_install_and_start_the_service(source, ho
     installed = set(shell(f"uv pip freeze --python {environment}", home).splitlines())
     locked = {line.partition(" ;")[0] for line in (ROOT / "requirements.lock").read_text().splitlines()}
     assert [line.partition(" ")[0] for line in installed - locked] == ["skillyard"]
-    assert not [line for line in installed if line.startswith(("pytest", "mypy", "ruff", "uv="))]
+    assert not [line for line in installed if line.startswith(("pytest", "mypy", "ruff", "playwright"))]
 
     init, _, *command = [word for name in ("ENTRYPOINT", "CMD") for word in json.loads(*instructions(1, name))]
     assert init in instructions(1, "RUN")[0].split()
