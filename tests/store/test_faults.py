@@ -172,15 +172,18 @@ async def test_a_frozen_postgresql_gets_refusals_and_holds_up_no_exit(tmp_path):
                 write = client.post("/v1/calls", json={"calls": [call("once", label="in doubt")]})
                 replies = await asyncio.gather(write, *reads)
                 assert {reply.status_code for reply in replies} == {503}
-                in_doubt = replies[0].json()
-                assert "may or may not be stored: it has not answered" in in_doubt["message"]
-                assert not in_doubt["retryable"]
+                # If the keys are due to be read again, the request is refused before it writes.
+                refused = replies[0].json()
+                cause = "cannot be read" if refused["retryable"] else "may or may not be stored"
+                assert f"{cause}: it has not answered" in refused["message"]
                 assert "has not answered" in await refusal(client, "once")
             await until(is_ready)
             await client.calls(call("once", label="after"))
             with frozen(postgres):
                 await server.stop()
-    assert effects.counts() in [{"before": 1, "after": 1}, {"before": 1, "after": 1, "in doubt": 1}]
+    ran = effects.counts()
+    assert ran.pop("in doubt", 0) <= (0 if refused["retryable"] else 1)
+    assert ran == {"before": 1, "after": 1}
 
 
 @contextmanager
