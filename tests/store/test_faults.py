@@ -172,10 +172,11 @@ async def test_a_frozen_postgresql_gets_refusals_and_holds_up_no_exit(tmp_path):
                 write = client.post("/v1/calls", json={"calls": [call("once", label="in doubt")]})
                 replies = await asyncio.gather(write, *reads)
                 assert {reply.status_code for reply in replies} == {503}
-                # If the keys are due to be read again, the request is refused before it writes.
+                # The freeze may catch the request at any point before its commit is answered. It may be sent
+                # again exactly when that commit had not gone out.
                 refused = replies[0].json()
-                cause = "cannot be read" if refused["retryable"] else "may or may not be stored"
-                assert f"{cause}: it has not answered" in refused["message"]
+                assert "has not answered" in refused["message"]
+                assert refused["retryable"] is ("may or may not be stored" not in refused["message"])
                 assert "has not answered" in await refusal(client, "once")
             await until(is_ready)
             await client.calls(call("once", label="after"))
