@@ -78,6 +78,8 @@ logger = logging.getLogger("skillyard.store")
 
 
 class PostgresDatabase(ThreadedDatabase):
+    # The server commits while the loop works on other requests, so a long wait would leave each idle in turn.
+    gathering_passes = 4
     _loop: asyncio.AbstractEventLoop
 
     def __init__(self, url: str, lease_seconds: float) -> None:

@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from skillyard.core.errors import Unavailable
 from skillyard.core.store import LeaseLost
 from skillyard.store.database import Row, Statement, Transaction
 
 RETRY_SECONDS = 0.2
-GATHERING_PASSES = 30
 GATHERING_SECONDS = 0.02
 
 Rows = Mapping[Statement, list[Row]]
@@ -23,7 +23,7 @@ class Refused(Unavailable):
     """The database works, and one of the transactions is at fault."""
 
 
-class _Queued(NamedTuple):
+class _Queued(Struct):
     transaction: Transaction
     done: asyncio.Future[None]
     topic: str | None
@@ -32,6 +32,8 @@ class _Queued(NamedTuple):
 
 class ThreadedDatabase(ABC):
     groups_at_once = 1
+    # Passes of the event loop for which a busy writer waits for more transactions.
+    gathering_passes = 30
 
     def __init__(self, readers: int) -> None:
         self._queued: list[_Queued] = []
@@ -84,7 +86,7 @@ class ThreadedDatabase(ABC):
             while self._queued:
                 self._is_gathering = True
                 if self._is_busy:
-                    await _let_others_queue()
+                    await _let_others_queue(self.gathering_passes)
                 group, self._queued, self._is_gathering = self._queued, [], False
                 topics = [queued.topic for queued in group if queued.topic]
                 transactions = [queued.transaction for queued in group]
@@ -105,10 +107,10 @@ class ThreadedDatabase(ABC):
             self._writing -= {asyncio.current_task()}
 
 
-async def _let_others_queue() -> None:
+async def _let_others_queue(passes: int) -> None:
     """Much of a commit's cost is fixed, so work that is under way gets to join it."""
     deadline = time.monotonic() + GATHERING_SECONDS
-    for _ in range(GATHERING_PASSES):
+    for _ in range(passes):
         if time.monotonic() < deadline:
             await asyncio.sleep(0)
 
