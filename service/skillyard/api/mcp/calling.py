@@ -47,11 +47,11 @@ class ToolCall:
         self._bad_answers = 0
         self._faults: dict[str, str] = {}
 
-    async def quick_result(self, *interruptions: asyncio.Future[Any]) -> JsonObject | None:
+    async def quick_result(self, *interruptions: asyncio.Future[Any], seconds: float = math.inf) -> JsonObject | None:
         """Start the call, and give its result if it soon has one. Otherwise `reply` or `abandon` must follow."""
         try:
             job = self._start().job
-            seconds = self._quick_until - time.monotonic()
+            seconds = min(seconds, self._quick_until - time.monotonic())
             await asyncio.wait([job, *interruptions], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if job.done() and (step := decode_step(job.result())).is_last:
                 return await results.result_of(self._peer, self._client, [step])

@@ -32,6 +32,8 @@ from skillyard.core.values import Json, encode
 
 # The revisions whose results the SDK sends as they are.
 FAST_REVISIONS = ("2025-06-18", "2025-11-25", *MODERN_PROTOCOL_VERSIONS)
+# Watching for the client to leave takes a task, and most calls are over before this.
+UNWATCHED_SECONDS = 0.05
 
 
 async def handle(request: ApiRequest) -> Reply:
@@ -49,17 +51,21 @@ async def handle(request: ApiRequest) -> Reply:
         return _through_sdk(request, peer, relay, message)
     client = peer.client(headers["mcp-protocol-version"], message["params"])
     call = ToolCall(peer, client, params)
-    # The body has been read, so all that can still arrive is the news that the client has gone.
-    gone = asyncio.ensure_future(request.receive())
+    gone: asyncio.Future[Any] | None = None
     try:
         with relay:
-            if result := await call.quick_result(gone):
+            if not (result := await call.quick_result(seconds=UNWATCHED_SECONDS)):
+                # The body has been read, so all that can still arrive is the news that the client has gone.
+                gone = asyncio.ensure_future(request.receive())
+                result = await call.quick_result(gone)
+            if result:
                 return json_reply({"jsonrpc": "2.0", "id": message["id"], "result": stamped(client, result)})
-            if gone.done():
+            if gone and gone.done():
                 await call.abandon()
                 return bytes_reply(b"", 400)
     finally:
-        gone.cancel()
+        if gone:
+            gone.cancel()
     # The SDK is not shown the arguments, so it cannot refuse over them a call that has begun.
     return _through_sdk(request, peer, relay, message | {"params": message["params"] | {"arguments": {}}}, call)
 
