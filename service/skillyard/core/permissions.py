@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NewType, TypeAlias
 
@@ -66,8 +65,7 @@ class Permissions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     hosts: tuple[str, ...] | bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Grants:
+class Grants(Struct, frozen=True):
     """An intersection of permissions. It can only be narrowed, so no call has more than its caller."""
 
     layers: tuple[Permissions, ...] = ()

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
@@ -255,18 +255,19 @@ class SqlStore:
         return KeyUse(account, RequestKey(key.path, key.key, rows[0][0]), *rows[0][1:]) if rows else None
 
 
-def _runs(events: Sequence[bytes]) -> Iterator[list[bytes]]:
+def _runs(events: list[bytes]) -> list[list[bytes]]:
     """Reading one event reads its whole row, so rows are kept small, and a large event has one to itself."""
-    run: list[bytes] = []
+    if sum(map(len, events)) <= ROW_BYTES:
+        return [events] if events else []
+    runs: list[list[bytes]] = []
     size = 0
     for event in events:
-        if run and size + len(event) > ROW_BYTES:
-            yield run
-            run, size = [], 0
-        run.append(event)
+        if not runs or size + len(event) > ROW_BYTES:
+            runs.append([])
+            size = 0
+        runs[-1].append(event)
         size += len(event)
-    if run:
-        yield run
+    return runs
 
 
 def _lines(rows: Sequence[Row], after: int) -> list[bytes]:

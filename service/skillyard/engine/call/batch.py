@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -44,8 +43,7 @@ def was_passed_over(entry: CallResult) -> bool:
     return entry.status == "skipped" and entry.error is not None and entry.error.code == CONDITION_FALSE
 
 
-@dataclass(slots=True, eq=False)
-class _Member:
+class _Member(msgspec.Struct, eq=False):
     request: Call
     awaited: Awaited
     is_sequential: bool
@@ -169,13 +167,15 @@ class Batch:
             if not call.was_entered:
                 return await conclude(call, failure(call, raised))
             call.refusal = raised
-        async with self._slots:
+        await self._slots.acquire()
+        try:
             return await run_call(call, self._invoke)
+        finally:
+            self._slots.release()
 
     async def _await_turn(self, member: _Member, call: ActiveCall) -> Results | None:
         """The results of the calls that it needs, or None if it was stopped meanwhile."""
-        needs, follows = member.awaited
-        ids = [*needs, *follows]
+        needs, ids = member.awaited.needs, member.awaited.ids
         awaited = dict(zip(ids, await self.outcomes(ids), strict=True)) if ids else {}
         if call.stopped or self._parent.stopped:
             return None

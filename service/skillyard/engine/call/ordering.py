@@ -2,22 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain, pairwise
-from typing import NamedTuple
+from itertools import pairwise
+
+from msgspec import Struct
 
 from skillyard.catalog.snapshot import Snapshot
 from skillyard.core.calls import Call
-from skillyard.engine.call.references import referenced_ids
+from skillyard.engine.call.references import may_have_references, referenced_ids
 
 
-class Awaited(NamedTuple):
+class Awaited(Struct, frozen=True):
     """A call is skipped unless its `needs` succeed. Those it `follows` only have to end."""
 
     needs: Sequence[str] = ()
     follows: Sequence[str] = ()
 
+    @property
+    def ids(self) -> list[str]:
+        return [*self.needs, *self.follows]
 
-class Placement(NamedTuple):
+
+class Placement(Struct, frozen=True):
     is_sequential: bool = False
     lane: str | None = None
     read_only: bool = False
@@ -52,20 +57,26 @@ class Order:
         return self._lanes.setdefault(lane, Order()).place(call_id, not read_only)
 
 
+def may_be_linked(calls: Sequence[Call]) -> bool:
+    """Whether any call may need another. Most batches have none that does, and one look at them all is quick."""
+    arguments = [call.arguments for call in calls if not call.error]
+    return any(call.after for call in calls) or may_have_references(arguments)
+
+
 def arrange(
     calls: Sequence[Call], placement: Callable[[Call], Placement], order: Order | None = None
 ) -> tuple[dict[str, Awaited], dict[str, str]]:
     """What each call waits for, and the fault of each that could never start. A faulty call waits for nothing."""
     order = order or Order()
-    awaited, faults, in_lane = {}, {}, {}
+    awaited, faults, in_lane, is_linked = {}, {}, {}, may_be_linked(calls)
     for call in calls:
-        needs = [] if call.error else list(dict.fromkeys(call.after + referenced_ids(call.arguments)))
-        is_sequential, lane, read_only = placement(call)
-        awaited[call.id] = Awaited(needs, order.place(call.id, is_sequential))
-        if lane:
-            in_lane[call.id] = lane, read_only
+        needs = list(dict.fromkeys(call.after + referenced_ids(call.arguments))) if is_linked and not call.error else []
+        placed = placement(call)
+        awaited[call.id] = Awaited(needs, order.place(call.id, placed.is_sequential))
+        if placed.lane:
+            in_lane[call.id] = placed.lane, placed.read_only
     ids = list(awaited)
-    if any(it.needs for it in awaited.values()):
+    if is_linked:
         faults = _break_faulty(awaited)
         # A call that refers to a later one comes after it in their lane too, so a lane never makes a circle.
         ids = _in_running_order(awaited) if in_lane else ids
@@ -78,10 +89,10 @@ def arrange(
 
 def _break_faulty(awaited: dict[str, Awaited]) -> dict[str, str]:
     faults = {}
-    for call_id, (needs, follows) in awaited.items():
-        if unknown := [need for need in needs if need not in awaited]:
+    for call_id, its in awaited.items():
+        if unknown := [need for need in its.needs if need not in awaited]:
             faults[call_id] = f"The call {call_id!r} refers to {unknown[0]!r}, which is no call's id in this batch."
-            awaited[call_id] = Awaited((), follows)
+            awaited[call_id] = Awaited((), its.follows)
     while cycle := _cycle(awaited):
         fault = f"These calls wait for each other, by reference or by order, so none can start: {' -> '.join(cycle)}."
         for call_id, other in pairwise(cycle):
@@ -96,7 +107,7 @@ def _in_running_order(awaited: dict[str, Awaited]) -> list[str]:
     placed: dict[str, None] = {}
     pending = list(reversed(awaited))
     while pending:
-        if before := [other for other in chain(*awaited[pending[-1]]) if other in awaited and other not in placed]:
+        if before := [other for other in awaited[pending[-1]].ids if other in awaited and other not in placed]:
             pending += reversed(before)
         else:
             placed[pending.pop()] = None
@@ -105,7 +116,7 @@ def _in_running_order(awaited: dict[str, Awaited]) -> list[str]:
 
 def _cycle(awaited: dict[str, Awaited]) -> list[str]:
     try:
-        TopologicalSorter({call_id: [*needs, *follows] for call_id, (needs, follows) in awaited.items()}).prepare()
+        TopologicalSorter({call_id: its.ids for call_id, its in awaited.items()}).prepare()
     except CycleError as error:
         return list(reversed(error.args[1]))
     return []

@@ -3,10 +3,10 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from skillyard.core.calls import CallResult, CallStatus
 from skillyard.core.errors import Error, Interrupted, PartFailed, SkillError, SkillyardError, Unavailable
@@ -35,7 +35,7 @@ MAY_HAVE_HAPPENED = "Its effect may or may not have happened: check before calli
 logger = logging.getLogger("skillyard.calls")
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True):
     """`value` is the real result, unless it has to be read back. `entry` is what is shown and stored.
 
     With `may_replay`, the failure could pass if the call were entered again, though calling it anew is not safe.

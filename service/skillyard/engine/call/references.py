@@ -12,9 +12,13 @@ from skillyard.core.values import Json, JsonObject
 
 def referenced_ids(arguments: Json) -> list[str]:
     ids: list[str] = []
-    if _may_have_markers(arguments):
+    if may_have_references(arguments):
         _replace(arguments, lambda reference: ids.append(str(reference["$result"])))
     return ids
+
+
+def may_have_references(arguments: Json) -> bool:
+    return b'"$result"' in msgspec.json.encode(arguments)
 
 
 def has_markers(arguments: Json) -> bool:

@@ -179,11 +179,11 @@ async def _await_overdue_calls(call: ActiveCall) -> None:
             )
 
 
-async def _run(call: ActiveCall, skill: Skill, invoke: Invoke) -> object:
+def _run(call: ActiveCall, skill: Skill, invoke: Invoke) -> Awaitable[object]:
     call.grants = call.grants.narrowed(skill.permissions)
     call.may_wait = call.may_wait and (skill.repeatable or skill.resumable)
     # The skill gets a copy, so that what it changes reaches neither the log nor another call.
     arguments = msgspec.json.decode(encode(call.arguments))
     if call.ticket:
         call.ticket.start()
-    return await call.enter(lambda: invoke(call, skill, arguments), call.timeout)
+    return call.enter(partial(invoke, call, skill, arguments), call.timeout)

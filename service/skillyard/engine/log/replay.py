@@ -1,10 +1,9 @@
 """What the log says of a batch so far: the basis of both recovery and resuming."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from skillyard.core.calls import CallResult
 from skillyard.core.events import (
@@ -30,14 +29,12 @@ UNDO, RECONCILE = "@undo", "@reconcile"
 SMALL_RESULT_BYTES = 16 * 1024
 
 
-@dataclass(slots=True)
-class WaitRecord:
+class WaitRecord(Struct):
     wait: AnyWait
     ending: Ending | None = None
 
 
-@dataclass(slots=True, eq=False)
-class CallRecord:
+class CallRecord(Struct, eq=False):
     id: str
     name: str
     parent_id: str | None
@@ -67,20 +64,19 @@ class CallRecord:
         return self.is_open and self.entry is None
 
 
-@dataclass(slots=True)
-class Replay:
+class Replay(Struct):
     """A running step notes each event here as it writes it, so this is the same whether or not it was read back."""
 
-    calls: dict[str, CallRecord] = field(default_factory=dict)
+    calls: dict[str, CallRecord] = {}
     # By call id, kind and number. Questions of every kind are counted together.
-    waits: dict[tuple[str, str, int], WaitRecord] = field(default_factory=dict)
-    replies: dict[tuple[str, str], ModelReplied] = field(default_factory=dict)
-    artifacts: list[tuple[str | None, Artifact]] = field(default_factory=list)
+    waits: dict[tuple[str, str, int], WaitRecord] = {}
+    replies: dict[tuple[str, str], ModelReplied] = {}
+    artifacts: list[tuple[str | None, Artifact]] = []
     # Calls with a wait in or below them that has ended since they last ran.
-    woken: set[str] = field(default_factory=set)
-    _waited: set[str] = field(default_factory=set)
-    _waits_by_id: dict[str, WaitRecord] = field(default_factory=dict)
-    _children: dict[str | None, list[CallRecord]] = field(default_factory=dict)
+    woken: set[str] = set()
+    _waited: set[str] = set()
+    _waits_by_id: dict[str, WaitRecord] = {}
+    _children: dict[str | None, list[CallRecord]] = {}
     _finishes: int = 0
     inline_bytes: int = 0
 

@@ -14,8 +14,7 @@ from skillyard.core.errors import Error, InvalidRequest
 from skillyard.core.limits import Limits
 from skillyard.core.models import Message, Tool, Usage
 from skillyard.core.values import Json, JsonObject, encode
-from skillyard.engine.call.ordering import Placement, arrange, sequential_test
-from skillyard.engine.call.references import referenced_ids
+from skillyard.engine.call.ordering import Placement, arrange, may_be_linked, sequential_test
 from skillyard.replies import Reply, read_reply, structured_calls
 
 Shape = TypeVar("Shape")
@@ -175,7 +174,7 @@ def checked_calls(
     for call_id in calls:
         if "/" in call_id and any(call_id.startswith(f"{other}/") for other in calls):
             raise InvalidRequest(f"The id {call_id!r} could be that of another call's child. Nothing ran.")
-    is_linked = any(call.after or referenced_ids(call.arguments) for call in calls.values())
-    if is_linked and (faults := arrange(list(calls.values()), placement)[1]):
+    batch = list(calls.values())
+    if may_be_linked(batch) and (faults := arrange(batch, placement)[1]):
         raise InvalidRequest(f"{next(iter(faults.values()))} Nothing ran.", details={"calls": list(faults)})
-    return list(calls.values())
+    return batch

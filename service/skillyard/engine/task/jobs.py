@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from skillyard.core.errors import InvalidRequest, Overloaded, SkillyardError, Unavailable
 from skillyard.core.permissions import Account
@@ -12,6 +12,8 @@ from skillyard.engine.services import Services
 from skillyard.engine.task.writer import TaskWriter
 
 logger = logging.getLogger("skillyard.engine")
+# An account, a path and an idempotency key.
+_KeySlot: TypeAlias = tuple[str, str, str]
 
 
 class Place(NamedTuple):
@@ -57,15 +59,15 @@ class Submission:
 class Jobs:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._keyed: dict[tuple[str, str, str], Submission] = {}
-        self._in_flight = 0
+        self._keyed: dict[_KeySlot, Submission] = {}
+        self._in_flight: dict[asyncio.Task[Any], _KeySlot | None] = {}
         self.jobs: set[asyncio.Task[Any]] = set()
         self.closed = False
 
     def issue(
         self, account: Account, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
     ) -> Submission:
-        slot = key and (account, key.path, key.key)
+        slot = (account, key.path, key.key) if key else None
         if key and slot and (first := self._keyed.get(slot)):
             _check_same(first.key, key)
             return first
@@ -76,25 +78,18 @@ class Jobs:
         if self.closed:
             raise Unavailable("The service is shutting down. Nothing ran.", retryable=True)
         limit = self._services.limits.steps_in_flight
-        if self._in_flight >= limit:
+        if len(self._in_flight) >= limit:
             raise Overloaded(f"{limit} steps are already in flight. Nothing ran; try again shortly.", retryable=True)
 
     def start(
         self, account: Account, key: RequestKey | None, job: Callable[[Submission], Coroutine[Any, Any, bytes]]
     ) -> Submission:
-        slot = key and (account, key.path, key.key)
+        slot = (account, key.path, key.key) if key else None
         submission = Submission(account, key)
-        self._in_flight += 1
+        submission.job = self.spawn(job(submission))
+        self._in_flight[submission.job] = slot
         if slot:
             self._keyed[slot] = submission
-
-        def release(_: object) -> None:
-            self._in_flight -= 1
-            if slot:
-                del self._keyed[slot]
-
-        submission.job = self.spawn(job(submission))
-        submission.job.add_done_callback(release)
         return submission
 
     def spawn(self, job: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -111,6 +106,8 @@ class Jobs:
 
     def _forget(self, job: asyncio.Task[Any]) -> None:
         self.jobs.remove(job)
+        if slot := self._in_flight.pop(job, None):
+            del self._keyed[slot]
         failure = None if job.cancelled() else job.exception()
         if isinstance(failure, Unavailable):
             logger.warning("Work on a task stopped: %s", failure.message)

@@ -1,10 +1,10 @@
 """The one writer that each open task has in this process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 from skillyard.core.errors import NotFound, SkillyardError
@@ -47,9 +47,6 @@ class TaskWriter:
         self.services = services
         self.change = Change()
         self.turn = asyncio.Lock()
-        # Held from reading something stored to committing what was decided by it.
-        self.deciding = asyncio.Lock()
-        self.changing_entries = asyncio.Lock()
         self.poke = partial(poke, task.tenant, task.task_id)
         self.failure: SkillyardError | None = None
         self.step: RunningStep | None = None
@@ -61,6 +58,15 @@ class TaskWriter:
         self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.Handle | None = None
         self._writing = False
+
+    @cached_property
+    def deciding(self) -> asyncio.Lock:
+        """Held from reading something stored to committing what was decided by it."""
+        return asyncio.Lock()
+
+    @cached_property
+    def changing_entries(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     def emit(self, type: str, data: object, step_id: str | None) -> int:
         task = self.task
@@ -74,15 +80,15 @@ class TaskWriter:
     def is_dirty(self) -> bool:
         return self._writing or bool(self.change.events)
 
-    async def commit(self) -> None:
-        """Returns once everything so far is on disk."""
+    def commit(self) -> Awaitable[None]:
+        """Ends once everything so far is on disk."""
         if self.failure:
             raise self.failure
         if not self._waiters and not self._writing:
             self._write_soon()
         waiter = self._loop.create_future()
         self._waiters.append(waiter)
-        await waiter
+        return waiter
 
     async def pace(self) -> None:
         """Holds back a producer that outruns the disk."""
