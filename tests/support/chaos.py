@@ -18,6 +18,7 @@ LEASE_SECONDS = 3
 PATIENCE_SECONDS = 2
 CLIENTS = 12
 STEPS_IN_A_TASK = 3
+MOST_CALLS_BETWEEN_FAULTS = 15_000
 NAMES = ["once", "once", "again", "once", "flaky", "charge", "trip", "apart"]
 
 POLICIES = '''
@@ -106,9 +107,10 @@ class Chaos:
                 async with asyncio.TaskGroup() as clients:
                     for _ in range(CLIENTS):
                         clients.create_task(self.drive_tasks())
+                    longest_gap = min(calls // 12, MOST_CALLS_BETWEEN_FAULTS)
                     while not self.injected or self.calls < calls:
                         for fault in self.faults.sample([self.kill, self.freeze, self.restart_database], 3):
-                            goal = self.calls + self.faults.randint(calls // 40, calls // 12)
+                            goal = self.calls + self.faults.randint(longest_gap // 3, longest_gap)
                             await until(lambda goal=goal: self.calls >= goal, 600)
                             await fault(self.faults.randrange(2))
                             self.injected[fault.__name__] += 1
