@@ -33,6 +33,7 @@ async def test_an_approval_shows_exactly_what_will_run_and_a_double_click_releas
     task_id = (await client.calls(call("pay", **arguments), call("pay", cents=1)))["task_id"]
     await page.goto(f"{client.url}/#/tasks/{task_id}")
     await expect(page.locator("#waiting-count")).to_have_text("2")
+    await expect(page.locator(".call[data-status=waiting]")).to_have_count(2)
     shown = page.locator(".question pre").first
     assert json.loads(await shown.text_content()) == arguments
     await expect(shown.locator("mark")).to_have_text(["\\u202e", "\\u200b", "\\u00a0", "\\udb40\\udc41"])
@@ -156,6 +157,8 @@ async def test_an_unknown_call_and_a_failed_undo_are_settled_from_the_inbox(serv
     await page.get_by_label("What does the other system say?").select_option(label="It took effect")
     await page.get_by_label("Its result").fill("17")
     await page.get_by_label("Also run the calls").check()
+    await page.reload()
+    await expect(page.get_by_label("Also run the calls")).to_be_checked()
     await button(page, "Resolve").click()
     await expect(page.locator(".verdict .badge")).to_have_text("resolved as succeeded")
     assert await given.get() == 17
@@ -168,3 +171,57 @@ async def test_an_unknown_call_and_a_failed_undo_are_settled_from_the_inbox(serv
     assert stuck["task_id"] in page.url
     await expect(page.locator(".call[open] .note")).to_have_text(re.compile("resolved as undone at .+: By phone"))
     await expect(page.locator(".call", has_text="unbook").locator(".badge")).to_have_text(["failed", "undo"])
+
+
+async def test_calls_are_approved_with_edits_denied_and_resolved_by_keyboard_alone(serve, page):
+    @skill(timeout=0.01)
+    async def charge() -> None:
+        """Never answer."""
+        await asyncio.Event().wait()
+
+    async def tab_to(control, keys):
+        await expect(control).to_be_visible()
+        for _ in range(20):
+            if await control.evaluate("control => control.matches(':focus-visible')"):
+                await expect(control).to_be_in_viewport()
+                return await page.keyboard.type(keys)
+            await page.keyboard.press("Tab")
+        pytest.fail(f"Tab does not reach {control}.")
+
+    parameters = {"type": "object", "properties": {"amount": {"type": "integer"}}}
+    refund, ran = recording("refund", parameters, approval=Approval(editable=["amount"]))
+    client = await serve(refund, charge)
+    for each in call("refund", amount=500), call("refund", amount=700), call("charge"):
+        await client.calls(each)
+    await page.goto(f"{client.url}/#/waiting")
+    edited, denied, unknown = (page.locator(".question").nth(at) for at in range(3))
+    await tab_to(button(edited, "Edit arguments"), "\n")
+    await expect(edited.get_by_label("amount")).to_be_focused()
+    await page.keyboard.press("ControlOrMeta+a")
+    await page.keyboard.type("120\n")
+    await tab_to(button(edited, "Approve with edits"), "\n")
+    await expect(edited.locator(".actions")).to_be_focused()
+    await tab_to(denied.get_by_label("Reason"), "Paid already\n")
+    await tab_to(button(denied, "Deny"), " ")
+    await expect(denied.locator(".actions")).to_be_focused()
+    await tab_to(unknown.get_by_role("combobox"), "")
+    await page.keyboard.press("End")
+    await tab_to(unknown.get_by_label("Reason"), "Not at the bank\n")
+    await tab_to(button(unknown, "Resolve"), "\n")
+    verdicts = ['^approved.+{"amount":120}$', "^denied.+Paid already$", "^resolved as failed.+Not at the bank$"]
+    await expect(page.locator(".verdict")).to_have_text([re.compile(each) for each in verdicts])
+    assert await until(lambda: ran) == [{"amount": 120}]
+
+
+async def test_a_redraw_moves_no_button_under_a_reader_who_is_near_the_end(serve, page):
+    client = await serve(recording("pay", approval=True)[0])
+    task_id = (await client.calls(call("pay", pad="x " * 5000)))["task_id"]
+    await page.goto(f"{client.url}/#/tasks/{task_id}")
+    await expect(page.locator(".call[data-status=waiting]")).to_be_visible()
+    await expect(page.locator("#waiting-count")).to_have_text("1")
+    await expect(button(page, "Approve")).to_be_visible()
+    to_end = "document.documentElement.scrollHeight - innerHeight - scrollY"
+    await page.evaluate(f"scrollBy(0, {to_end} - 30)")
+    await client.ok("POST", f"/v1/tasks/{task_id}/steer", {"input": "Be quick."})
+    await expect(page.locator(".said")).to_contain_text("Be quick.")
+    assert await page.evaluate(to_end) == pytest.approx(30, abs=5)

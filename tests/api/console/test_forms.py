@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 from playwright.async_api import expect
@@ -43,10 +44,12 @@ async def test_a_form_is_drawn_from_its_schema_and_stays_open_until_the_answer_f
     await page.keyboard.type("007")
     await button(page, "Add place").click()
     await page.keyboard.type("Leeds")
-    await page.get_by_label("__proto__").fill('{"any": [1]}')
+    await page.get_by_label("__proto__").fill('{"any": [0], "any": [1]}')
     await button(page, "Submit").click()
-    await expect(page.get_by_role("alert")).to_have_text("serial must be at least 1.")
+    faults = ["serial must be at least 1.", '__proto__ may have the key "any" only once.']
+    await expect(page.get_by_role("alert")).to_have_text(faults)
 
+    await page.get_by_label("__proto__").fill('{"any": [1]}')
     await page.get_by_label("serial").fill(str(BIG))
     await page.keyboard.press("Enter")
     assert (await last_result(client, task_id))["result"] == {
@@ -119,6 +122,9 @@ async def test_going_between_json_and_the_form_or_back_loses_and_changes_nothing
     await expect(number).to_have_value("1e")
     await button(page, "Edit as JSON").click()
     await expect(page.get_by_role("alert")).to_contain_text("whole number")
+    await number.fill("2.000")
+    await button(page, "Run").click()
+    await expect(page.get_by_role("alert")).to_contain_text("whole number")
     await number.fill("1")
     await button(page, "Edit as JSON").click()
     value = {"n": BIG, "at": "2027-07-01T09:30:00.123456Z", "lines": ["a\r\nb", "", None]}
@@ -127,6 +133,9 @@ async def test_going_between_json_and_the_form_or_back_loses_and_changes_nothing
         await button(page, "Back to the form").click()
         await expect(page.get_by_role("alert")).to_be_visible()
         await expect(source).to_have_value(unshowable)
+    await source.fill('{"n": 1, "lines": [{"at": "}"}, {"at": "\\"at\\":"}], "n" : 2}')
+    await button(page, "Run").click()
+    await expect(page.get_by_role("alert")).to_have_text('Arguments may have the key "n" only once.')
     await source.fill(json.dumps(value))
     await button(page, "Back to the form").click()
     await page.reload()
@@ -214,7 +223,7 @@ async def test_a_schedule_and_a_trigger_are_made_and_deleted(serve, page):
     await page.get_by_label("Cron expression").fill("30 2 * * *")
     await page.get_by_label("Skill").first.fill("note")
     await button(page, "Create schedule").click()
-    await expect(page.locator(".trigger")).to_contain_text("30 2 * * * in UTC · next at")
+    await expect(page.locator(".trigger")).to_contain_text(re.compile(r"30 2 \* \* \* in UTC · next at .+ your time"))
     await page.get_by_text("New trigger").click()
     await page.get_by_label("Sender").select_option(label="Standard Webhooks")
     await page.get_by_label("Skill").last.fill("note")

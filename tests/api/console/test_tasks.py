@@ -410,3 +410,29 @@ async def test_a_console_that_is_left_alone_asks_twice_a_minute(serve, page):
     assert len(asked) == 6
     async with page.expect_response("**/v1/tasks*"):
         await page.keyboard.press("Shift")
+
+
+async def test_a_calls_bar_and_time_hold_its_childs_wait_but_not_the_wait_for_its_turn(serve, page):
+    tries = []
+
+    @skill(retry=Retry(attempts=2, delay=0.2))
+    def charge() -> None:
+        """Fail once."""
+        tries.append(1)
+        if len(tries) == 1:
+            raise SkillError("Busy.", retryable=True)
+
+    @skill(replayable=True)
+    async def order(ctx: Context) -> None:
+        """Charge."""
+        await ctx.call("charge")
+
+    client = await serve(charge, order, recording("note")[0])
+    step = await client.calls(call("order", "o"), call("note", after=["o"]))
+    await page.goto(f"{client.url}/#/tasks/{step['task_id']}")
+    await expect(page.locator(".call[data-status=succeeded]")).to_have_count(3)
+    _, child, later = [await bar.bounding_box() for bar in await page.locator(".bar").all()]
+    assert later["x"] >= child["x"] + child["width"] - 5
+    times = [text.split()[:2] for text in await page.locator(".call-time").all_text_contents()]
+    of_parent, of_child, _ = (float(number) * {"ms": 1, "s": 1000}[unit] for number, unit in times)
+    assert of_parent >= of_child

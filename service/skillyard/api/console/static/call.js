@@ -93,7 +93,8 @@ export function callView(call, taskId, startsOpen) {
     bar.style.setProperty("--from", (call.start - from) / (to - from || 1));
     bar.style.setProperty("--length", (end - call.start) / (to - from || 1));
     // Its own duration is that of its last try, with no wait.
-    time.textContent = neverRan ? "" : duration(call.end && !call.notes.length ? call.duration_ms : end - call.start);
+    const ranThrough = call.end && call.starts <= 1 && !call.notes.length;
+    time.textContent = neverRan ? "" : duration(ranThrough ? call.duration_ms : end - call.start);
     drawBody();
     return element;
   };

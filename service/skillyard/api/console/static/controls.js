@@ -1,7 +1,7 @@
 // The control for a single value. Each gives its `control`, and a `read` that is undefined while that is blank.
 import { h } from "./dom.js";
 import { fromLocalTime, toLocalTime } from "./format.js";
-import { parse, same } from "./json.js";
+import { jsonFault, parse, same } from "./json.js";
 import { shown, Typed } from "./schema.js";
 
 const PICKERS = new Map([
@@ -61,12 +61,8 @@ function jsonControl({ type }, _, value) {
     ? h("input")
     : h("textarea.code", { rows: 1, placeholder: "JSON" });
   control.value = value?.$typed ?? JSON.stringify(value) ?? "";
-  function toValue(text) {
-    try {
-      return parse(text);
-    } catch {
-      return new Typed(text);
-    }
-  }
+  // To JSON 2.000 is two, and to much of the world it is two thousand.
+  const isAmbiguous = (text) => type === "integer" && text.trim().endsWith(".000");
+  const toValue = (text) => (jsonFault(text) || isAmbiguous(text) ? new Typed(text) : parse(text));
   return { control, toValue };
 }

@@ -53,7 +53,7 @@ export function decisionCard({ id, title, facts, origin, lookUp }) {
     fill(outcome);
     fill(actions, h("p", { role: "status" }, verdictView(verdict)));
     say(remark);
-    for (const part of ["reason", "form", "choice"]) drafts.delete(`${id}:${part}`);
+    for (const part of ["reason", "form", "choice", "resume"]) drafts.delete(`${id}:${part}`);
   }
 
   const recorded = () =>

@@ -4,6 +4,7 @@ import { button, fill, h } from "./dom.js";
 const SHOWN_CHARACTERS = 10_000;
 const INVISIBLE = /([[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc]--[ ]])/v;
 const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
+const STRING_OR_BRACE = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|[{}]/g;
 
 /** Numbers too large for a double are kept as their source text, which JSON.stringify writes back unchanged. */
 export function parse(text) {
@@ -12,12 +13,28 @@ export function parse(text) {
   );
 }
 
-export function readJson(text, name) {
+/** What is wrong with JSON that a person wrote, as the end of a sentence. JSON.parse would drop a repeated key. */
+export function jsonFault(text) {
   try {
-    return parse(text);
+    JSON.parse(text);
   } catch (error) {
-    throw new Error(`${name} must be JSON, with any text in double quotes. ${error.message}`);
+    return `must be JSON, with any text in double quotes. ${error.message}`;
   }
+  const objects = [];
+  for (const [token, string, colon] of text.matchAll(STRING_OR_BRACE)) {
+    if (token === "{") objects.push(new Set());
+    if (token === "}") objects.pop();
+    if (!colon) continue;
+    const key = JSON.parse(string);
+    if (objects.at(-1).has(key)) return `may have the key ${string} only once`;
+    objects.at(-1).add(key);
+  }
+}
+
+export function readJson(text, name) {
+  const fault = jsonFault(text);
+  if (fault) throw new Error(`${name} ${fault}.`);
+  return parse(text);
 }
 
 export const pretty = (value) => JSON.stringify(value, null, 2);

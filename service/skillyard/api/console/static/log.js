@@ -42,7 +42,9 @@ export class Log {
         const call = callOf(step, data.id, at);
         // A call that is entered again says its lines again, and one that is tried again says new ones.
         if (!data.attempt || data.attempt === call.attempt) call.lines = [];
-        return Object.assign(call, data, { status: "running", end: undefined });
+        // A call that is queued behind a waiting one is on the log before its turn has come.
+        if (!call.starts && !call.notes.length) call.start = at;
+        return Object.assign(call, data, { status: "running", end: undefined, starts: call.starts + 1 });
       }
       case "call.finished": {
         const call = callOf(step, data.id, at);
@@ -154,6 +156,7 @@ function callOf(step, id, at) {
       notes,
       status: "running",
       start: at,
+      starts: 0,
       lines: [],
       version: 0,
     });

@@ -4,7 +4,7 @@ import { json, schemaOf } from "./api.js";
 import { curlButton } from "./curl.js";
 import { decisionCard } from "./decision.js";
 import { badge, fill, h, labelled } from "./dom.js";
-import { kept } from "./drafts.js";
+import { drafts, kept } from "./drafts.js";
 import { when } from "./format.js";
 import { jsonView } from "./json.js";
 import { resolutionOf } from "./log.js";
@@ -74,7 +74,11 @@ function outcomeFields(call, id) {
       Object.entries(options).map(([value, text]) => h("option", { value }, text)),
     ),
   );
-  const resume = h("input", { type: "checkbox" });
+  const resume = h("input", {
+    type: "checkbox",
+    checked: drafts.get(`${id}:resume`),
+    onchange: () => drafts.set(`${id}:resume`, resume.checked),
+  });
   const more = h("div.stack");
   let loading;
   let form;

@@ -1,6 +1,6 @@
 // Reading a JSON Schema for a form: what a field is, and what is wrong with its value, in a person's words.
 import { count } from "./format.js";
-import { isObject, same } from "./json.js";
+import { isObject, jsonFault, same } from "./json.js";
 
 export const DEEPEST = 8;
 
@@ -42,7 +42,7 @@ export function faultOf(value, schema, required) {
   if (value === undefined || (value instanceof Typed && !value.$typed)) return required && "is required";
   if (value === null || schema.enum) return false;
   if (schema.type === "integer" || schema.type === "number") return numberFault(value, schema);
-  if (value instanceof Typed) return "must be JSON, with any text in double quotes";
+  if (value instanceof Typed) return jsonFault(value.$typed);
   if (typeof value === "string") return textFault(value, schema);
   return Array.isArray(value) && listFault(value, schema);
 }

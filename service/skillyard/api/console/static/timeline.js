@@ -122,10 +122,11 @@ export function timeline(taskId, signal, { onTask, onGone, ...options }) {
   };
 }
 
-/** A reader who has scrolled to the end stays there as more arrives. */
+/** A reader near the end stays as near as more arrives. Going to the very end would move a button in mid-click. */
 function keepingEnd(change) {
   const page = document.documentElement;
-  const wasAtEnd = scrollY > 0 && scrollY + innerHeight >= page.scrollHeight - 40;
+  const [top, height] = [scrollY, page.scrollHeight];
   change();
-  if (wasAtEnd) scrollTo(0, page.scrollHeight);
+  const growth = page.scrollHeight - height;
+  if (growth > 0 && top > 0 && top + innerHeight >= height - 40) scrollTo(0, top + growth);
 }

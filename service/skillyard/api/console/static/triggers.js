@@ -185,7 +185,7 @@ function factsOf({ scheme, cron, timezone, every, next_at, last_task_id, events,
   const timing = cron ? [h("code", cron), ` in ${timezone ?? "UTC"}`] : every && `Every ${duration(every * 1000)}`;
   const facts = [
     scheme === "schedule" ? timing : ["On ", h("code", events.join(", ")), " at ", h("code", absolute(address))],
-    next_at && ["next at ", moment(next_at)],
+    next_at && ["next at ", moment(next_at), " your time"],
     last_task_id && taskLink(last_task_id, "its latest task"),
     skill && h("a", { href: addressOf("calls", { skill }) }, "the skill's calls"),
   ];
