@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.harness import Site
+from tests.docs.pages import Block, blocks_of
 from tests.support.data import ROOT
 from tests.support.service import Process, call, outcomes
 
@@ -85,15 +87,24 @@ async def check_main_job(client, environment):
     assert (await client.get("/docs")).is_success
 
 
-async def test_the_wheel_does_the_main_job_with_no_extra(source, home):
+async def test_the_wheel_does_the_main_job_and_the_readmes_steps_with_no_extra(source, home):
     # This builds the source distribution first, and the wheel from that.
     shell(f"uv build --out-dir {home}", source)
     (wheel,) = home.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"skillyard"}
     assert not [name for name in names if "__pycache__" in name]
-    async with Process(home, command=(install(home, wheel), "serve", "--port", "0")) as server:
+    command = install(home, wheel)
+    async with Process(home, command=(command, "serve", "--port", "0")) as server:
         await check_main_job(server.client, home / "env")
+        assert all([(await server.client.get(path)).is_success for path in ("/", "/console/main.js")])
+
+    def without_make(text):
+        return re.sub(r'^make serve(?: ARGS="(.*)")?', r"skillyard serve --model none \1", text)
+
+    (folder := home / "reader").mkdir()
+    steps = [Block(language, without_make(text)) for language, text in blocks_of("README.md")]
+    await Site(folder, command.parent, outside="").run(steps)
 
 
 async def test_an_install_from_git_does_the_main_job(source, home):
