@@ -64,6 +64,13 @@ class TestApproval:
         assert outcomes(resumed) == [["a", 200]]
         assert "amount to 200" in results(resumed)[0]["repairs"][0]
 
+    async def test_an_edit_in_the_wrong_place_approves_nothing(self, serve, refund):
+        client = await serve(refund)
+        step = await client.calls(call("refund", order="a", amount=500))
+        for stray in {"amount": 50}, {"argument": {"amount": 50}}, {"args": {"order": "b"}}:
+            assert (await answer(client, step, **stray)).status_code == 422
+        assert outcomes((await answer(client, step, ticket="T-1")).json()) == [["a", 500]]
+
     async def test_an_argument_is_editable_only_if_all_that_ask_allow_it(self, serve, refund):
         client = await serve(refund, approval=["refund"])
         step = await client.calls(call("refund", order="a", amount=500))

@@ -58,7 +58,8 @@ async def answer_interaction(
     With the header `Prefer: respond-async`, the reply is the task, as soon as the answer is stored.
     """
     engine, key = runtime.engine, request.idempotency_key(data)
-    decision = Decision(data.action, data.values, data.reason or None, data.arguments or None)
+    unread = {name: value for name, value in (await _posted(request)).items() if name not in data.__struct_fields__}
+    decision = Decision(data.action, data.values, data.reason or None, data.arguments or None, unread)
     if "respond-async" in request.header_values.get("prefer", "").lower():
         task = await engine.answer_at_once(caller, task_id, interaction_id, decision, key)
         return json_reply(await task_view(engine.services.store, task), 202)
@@ -77,8 +78,7 @@ async def post_callback(
     request: ApiRequest, runtime: TheRuntime, task_id: FromPath[str], token: FromPath[str]
 ) -> CallbackReceipt:
     """Give a waiting call its result, at the address that `ctx.callback` made. The first body counts."""
-    body = parse_json(await request.content(), request.header_values.get("content-type", ""), runtime.settings.limits)
-    await runtime.engine.post_callback(task_id, token, body)
+    await runtime.engine.post_callback(task_id, token, await _posted(request))
     return CallbackReceipt("accepted")
 
 
@@ -91,6 +91,11 @@ async def resolve_call(
     step = Raw(await resumed.reply()) if resumed else None
     place = await find_call(runtime.engine.services, task_id, data)
     return json_reply({"call": Raw(place.entry), "step": step})
+
+
+async def _posted(request: ApiRequest) -> Json:
+    content_type = request.header_values.get("content-type", "")
+    return parse_json(await request.content(), content_type, request.runtime.settings.limits)
 
 
 routes = [answer_interaction, post_callback, resolve_call]

@@ -29,12 +29,13 @@ class Question(Struct, frozen=True):
 
 
 class Decision(Struct):
-    """An answer as it was sent, before it is checked against its question."""
+    """An answer as it was sent, before it is checked against its question. `unread` has any other fields."""
 
     action: str
     values: Json = None
     reason: str | None = None
     arguments: JsonObject | None = None
+    unread: JsonObject | None = None
 
 
 async def ask(call: ActiveCall, number: int, question: Question, in_place: bool = False) -> Answer:
@@ -97,7 +98,10 @@ def checked_answer(writer: TaskWriter, asked: Interaction, caller: Caller, decis
     if asked.kind != "client" and not may_use(writer, caller, asked.name):
         raise Forbidden(f"{caller.noun} may not use the skill that is asking, so it may not answer for it.")
     if decision.action != (expected := "approve" if asked.kind == "confirmation" else "submit"):
-        raise InvalidRequest(f"A {asked.kind} is answered with the action {expected!r} or 'deny'. It is still open.")
+        noun = "client skill's call" if asked.kind == "client" else asked.kind
+        raise InvalidRequest(f"A {noun} is answered with the action {expected!r} or 'deny'. It is still open.")
+    if asked.editable and decision.unread:
+        _check_no_stray_edit(asked, decision.unread)
     if decision.arguments:
         _check_edit(writer, asked, decision.arguments)
     if asked.kind == "confirmation":
@@ -116,6 +120,15 @@ def may_use(writer: TaskWriter, caller: Caller, name: str) -> bool:
     if Grants().only_skills(caller.allow).allows("skills", name):
         return True
     return name in writer.services.catalog.snapshot.internal and caller.allow in writer.task.progress.allows
+
+
+def _check_no_stray_edit(asked: Interaction, unread: JsonObject) -> None:
+    """Ignoring it would run the call with the very value that its approver meant to change."""
+    names = {*(asked.editable or ()), *asked.arguments}
+    for field, value in unread.items():
+        if field in names or (isinstance(value, dict) and not names.isdisjoint(value)):
+            shown = shorten(field, 50)
+            raise InvalidRequest(f"An answer has no field {shown!r}. An edit goes in 'arguments'. It is still open.")
 
 
 def _check_edit(writer: TaskWriter, asked: Interaction, edit: JsonObject) -> None:
