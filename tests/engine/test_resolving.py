@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from skillyard import skill
+from skillyard import Context, SkillError, skill
 from skillyard.testing import ScriptedModel
 from tests.support.effects import Effects
 from tests.support.service import Process, call, outcomes, until
@@ -151,3 +151,69 @@ async def test_the_model_hears_of_a_resume_and_its_history_stays_valid(serve, sk
     messages = model.prompts[-1].messages
     assert [message.role for message in messages].count("tool") == 1
     assert any("settled" in message.text and ": 7" in message.text for message in messages)
+
+
+class TestBesideUndo:
+    @pytest.fixture
+    def reversed_(self):
+        return []
+
+    @pytest.fixture
+    def booking(self, reversed_):
+        async def book(what: str) -> str:
+            return what
+
+        async def trip(ctx: Context, what: str) -> int:
+            await ctx.call("book", {"what": "flight"})
+            return await ctx.call("charge", {})
+
+        async def reverse(arguments: dict, result: object) -> None:
+            reversed_.append(arguments["what"])
+
+        async def reverse_slowly(arguments: dict, result: object) -> None:
+            await asyncio.sleep(30)
+
+        async def refuse() -> None:
+            raise SkillError("No.")
+
+        return (
+            skill(book, undo="reverse"),
+            skill(book, name="book_carefully", undo="reverse_if_approved"),
+            skill(book, name="book_slowly", undo="reverse_slowly"),
+            skill(trip, undo="reverse", on_failure="undo"),
+            skill(reverse),
+            skill(reverse, name="reverse_if_approved", approval=True),
+            skill(reverse_slowly, timeout=0.05),
+            skill(refuse),
+        )
+
+    async def test_a_call_whose_children_were_undone_does_not_resume(self, serve, skills, booking, shipped):
+        client = await serve(*skills, *booking)
+        step = await client.calls(call("trip", "c", what="trip"), call("ship", receipt={"$result": "c"}))
+        assert ((await resolve(client, step["task_id"], resume=True)).status_code, shipped) == (409, [])
+        assert (await resolve(client, step["task_id"])).status_code == 200
+
+    async def test_a_resolved_call_is_not_undone_on_top_of_its_children(self, serve, skills, booking, reversed_):
+        client = await serve(*skills, *booking)
+        calls = call("book_carefully", "h", what="hotel"), call("trip", "c", after=["h"], what="trip")
+        step = await client.calls(*calls, on_failure="undo")
+        assert (await resolve(client, step["task_id"])).status_code == 200
+        resumed = await client.answer(step["task_id"], step["additional_output"]["interactions"][0], "approve")
+        hotel, trip = resumed.json()["additional_output"]["results"]
+        assert (hotel["status"], trip["status"], trip["undo_error"]["code"]) == ("undone", "succeeded", "conflict")
+        assert reversed_ == ["flight", "hotel"]
+
+    @pytest.mark.parametrize(("found", "status"), [("succeeded", "undone"), ("failed", "succeeded")])
+    async def test_what_is_found_of_an_unknown_undo_holds_for_its_call(self, serve, booking, found, status):
+        client = await serve(*booking)
+        calls = call("book_slowly", "b", what="hotel"), call("refuse", after=["b"])
+        task_id = (await client.calls(*calls, on_failure="undo"))["task_id"]
+        (undo,) = (await client.ok("GET", "/v1/calls?status=unknown"))["calls"]
+        assert (await resolve(client, task_id, call_id=undo["id"], status=found, result=None)).status_code == 200
+        (booked,) = (await client.ok("GET", "/v1/calls?skill=book_slowly"))["calls"]
+        assert (booked["status"], "undo_error" in booked) == (status, status == "succeeded")
+
+
+async def test_a_search_refuses_a_filter_with_two_values(serve):
+    client = await serve()
+    assert (await client.get("/v1/calls?status=failed&status=unknown")).status_code == 422

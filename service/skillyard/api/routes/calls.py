@@ -59,6 +59,8 @@ async def list_calls(
     for name in request.query_params:
         if name not in PARAMETERS:
             raise InvalidRequest(f"There is no parameter {shorten(name, 50)!r}. They are {', '.join(PARAMETERS)}.")
+        if len(set(request.query_params.getall(name))) > 1:
+            raise InvalidRequest(f"`{name}` takes one value. Search once for each.")
     span = _time("since", since), _time("until", until)
     query = CallQuery(limit, skill, status, code, of_task, *span, q, before, caller.allow)
     return json_reply(await runtime.engine.services.store.index.find_calls(caller.account, query))

@@ -172,6 +172,11 @@ class Replay(Struct):
             yield child
             yield from self.descendants(child.id)
 
+    def has_undone_below(self, parent_id: str) -> bool:
+        """An undo that did not succeed counts too, since it may have had its effect."""
+        entries = (child.entry for child in self.descendants(parent_id))
+        return any(entry and (entry.status == "undone" or entry.undo_error) for entry in entries)
+
     def _record(self, data: CallStarted | CallFinished | CallRetrying) -> CallRecord:
         record = self.calls.get(data.id)
         if record is None:

@@ -14,7 +14,7 @@ from skillyard.core.store import CallPlace
 from skillyard.core.tasks import FINISHED
 from skillyard.core.values import Json, encode
 from skillyard.engine.call.overdue import is_code_running
-from skillyard.engine.log.replay import CallRecord, Replay
+from skillyard.engine.log.replay import UNDO, CallRecord, Replay
 from skillyard.engine.services import Services
 from skillyard.engine.step.plan import Name, Plan, decode_plan
 from skillyard.engine.task.client_skills import client_skills
@@ -64,19 +64,34 @@ async def resolve(writer: TaskWriter, caller: Caller, resolution: Resolution) ->
     services, task = writer.services, writer.task
     await writer.flush()
     place = await find_unknown(services, task.task_id, resolution)
-    record = (await Replay.load(services.store, task.task_id, place.batch, place.step_id)).calls[resolution.call_id]
+    replay = await Replay.load(services.store, task.task_id, place.batch, place.step_id)
+    record = replay.calls[resolution.call_id]
     assert record.entry is not None
     if record.name not in client_skills(task) and not may_use(writer, caller, record.name):
         raise Forbidden(f"This key may not use {record.name}, so it may not resolve a call of it.")
     entry = _settled(writer, caller, record.entry, resolution)
     if await is_code_running(writer, place.batch, record.id):
         raise Conflict("The call's code is still running, and may yet have its effect. Try again once it has ended.")
-    plan = await _plan_to_resume(writer, place, record, resolution) if resolution.resume else None
+    plan = await _plan_to_resume(writer, place, replay, resolution) if resolution.resume else None
+    _record(writer, caller, place.batch, record, entry, resolution)
+    if entry.status == "succeeded" and record.id == f"{record.parent_id}/{UNDO}":
+        owner = replay.calls[record.id.removesuffix(f"/{UNDO}")]
+        if owner.entry and owner.entry.undo_error:
+            undone = _settled(writer, caller, owner.entry, Resolution(owner.id, "undone", reason=resolution.reason))
+            _record(writer, caller, place.batch, owner, undone, resolution)
+    if plan is None:
+        writer.repeat_finish()
+    return plan
+
+
+def _record(
+    writer: TaskWriter, caller: Caller, batch: int, record: CallRecord, entry: CallResult, resolution: Resolution
+) -> None:
     resolved = CallResolved.of(
         entry,
         parent_id=record.parent_id,
         request_digest=record.request_digest,
-        batch=place.batch,
+        batch=batch,
         previous=record.entry,
         resolved_by=caller.name,
         reason=resolution.reason,
@@ -85,9 +100,6 @@ async def resolve(writer: TaskWriter, caller: Caller, resolution: Resolution) ->
     writer.emit("call.resolved", resolved, None)
     if writer.step:
         writer.step.hear(resolved)
-    if plan is None:
-        writer.repeat_finish()
-    return plan
 
 
 def _settled(writer: TaskWriter, caller: Caller, earlier: CallResult, resolution: Resolution) -> CallResult:
@@ -110,8 +122,8 @@ def _settled(writer: TaskWriter, caller: Caller, earlier: CallResult, resolution
     return msgspec.structs.replace(earlier, status="succeeded", error=None, result=shown, redacted=redacted)
 
 
-async def _plan_to_resume(writer: TaskWriter, place: CallPlace, record: CallRecord, resolution: Resolution) -> Plan:
-    task = writer.task
+async def _plan_to_resume(writer: TaskWriter, place: CallPlace, replay: Replay, resolution: Resolution) -> Plan:
+    task, record = writer.task, replay.calls[resolution.call_id]
     if resolution.status != "succeeded" or record.parent_id is not None:
         raise InvalidRequest("Only a top-level call that succeeded can be resumed from. Nothing was changed.")
     plan = await _latest_batch(writer)
@@ -124,6 +136,8 @@ async def _plan_to_resume(writer: TaskWriter, place: CallPlace, record: CallReco
             else "The batch was undone"
         )
         raise Conflict(f"{cause}, so it cannot resume. Nothing was changed.")
+    if replay.has_undone_below(record.id):
+        raise Conflict("The call's children were undone, so it cannot resume. Nothing was changed.")
     plan.revises |= not plan.paused
     plan.last |= task.status in FINISHED
     plan.said = [] if plan.revises else plan.said

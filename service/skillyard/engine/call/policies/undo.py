@@ -84,6 +84,10 @@ async def _run_undo(
         }
     except SkillError as error:
         undo.refusal = error
+    # One that failed first was resolved since, and meanwhile its children may have been undone in its place.
+    if record.first_failure and owner.step.replay.has_undone_below(record.id):
+        message = f"The call's children were undone while it was unknown, and {name} could reverse them again."
+        undo.refusal = SkillError(f"{message} Undo the rest by hand.", "conflict")
     # An idempotent undo commits nothing first, and a crash must not forget why it ran. `run_aside` sees a failure.
     with suppress(SkillyardError):
         await owner.step.writer.flush()
