@@ -158,6 +158,14 @@ async def test_each_of_several_questions_is_answered_by_its_id(agent, ran):
     assert "Late." in details(task)["results"][0]["error"]["message"]
 
 
+async def test_an_edit_under_a_wrong_name_approves_nothing(agent, ran):
+    task = await agent.send(batch(call("pay", amount=9)))
+    answer = {"interaction_id": details(task)["interactions"][0]["interaction_id"], "action": "approve"}
+    with pytest.raises(errors.InvalidParamsError, match="editedArgs"):
+        await agent.send({"data": answer | {"editedArgs": {"amount": 1}}}, taskId=task["id"])
+    assert (state(await agent.get(task)), ran) == (INPUT_REQUIRED, [])
+
+
 async def test_a_repeated_message_joins_the_first(agent, service, ran):
     calls = batch(call("pay", "a", amount=1), call("pay", after=["a"], amount=2))
     first, second = await asyncio.gather(*(agent.send(calls, messageId="m1") for _ in range(2)))

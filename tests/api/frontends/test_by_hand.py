@@ -2,13 +2,15 @@
 
 import json
 
-from skillyard import Context, skill
+import pytest
+
+from skillyard import Approval, Context, skill
 from skillyard.core.models import Completion, Message, Usage
 from skillyard.core.permissions import Caller
 from skillyard.runtime.keys import Keys
 from skillyard.testing import ScriptedModel
 from tests.support.agents import call
-from tests.support.service import until
+from tests.support.service import TASKS, until
 from tests.support.stores import entries_of
 
 RUN = {"threadId": "t", "runId": "r", "messages": [{"id": "1", "role": "user", "content": "Go."}]}
@@ -82,3 +84,57 @@ async def test_a_thread_belongs_to_its_tenant_and_a_key_may_be_unable_to_approve
     assert texts(await run(service, stranger, resume=resume)) == ["Hello, stranger."]
     assert (await service.post("/ag-ui", json=RUN | {"resume": resume}, headers=owner)).status_code == 403
     assert shop.paid == []
+
+
+@pytest.mark.parametrize(
+    ("edit", "ran_with"),
+    [
+        ({"arguments": {"days": [5]}}, "[5]"),
+        ({"editedArgs": {"days": [True]}}, "[True]"),
+        ({"editedArgs": {"days": [1], "price": 2}}, "[1]"),
+    ],
+)
+async def test_an_approvers_edit_is_never_passed_over(serve, edit, ran_with):
+    ran = []
+
+    @skill(approval=Approval(editable=["days"]))
+    async def book(days: object, price: float) -> None:
+        ran.append(repr(days))
+
+    service = await serve(book, model=ScriptedModel(call("book", days=[1], price=2.0), "Booked."))
+    (answer,) = approving(await run(service))
+    await run(service, resume=[answer | {"payload": {"approved": True, **edit}}])
+    assert ran == [ran_with]
+
+
+def with_file(encoded):
+    part = {"type": "document", "source": {"type": "data", "value": encoded}, "metadata": {"filename": "a.bin"}}
+    return [{"id": "1", "role": "user", "content": [part]}]
+
+
+async def uploads(service, events):
+    path = f"{TASKS}/{events[0]['metadata']['taskId']}/artifacts"
+    listed = (await service.ok("GET", path))["artifacts"]
+    return [(await service.get(f"{path}/{file['artifact_id']}")).content for file in listed]
+
+
+@pytest.mark.parametrize("encoded", ["++//aGk=", "--__aGk=", "++//\r\naGk"])
+async def test_an_attachment_keeps_its_bytes_in_each_spelling_of_base64(serve, encoded):
+    service = await serve(model=ScriptedModel("Got it."))
+    assert await uploads(service, await run(service, messages=with_file(encoded))) == [b"\xfb\xef\xffhi"]
+
+
+async def test_a_message_whose_file_was_replaced_is_a_new_one(serve):
+    service = await serve(model=ScriptedModel("One.", "Two."))
+    for encoded, reply in ("MQ==", "One."), ("Mg==", "Two."), ("Mg==", "Two."):
+        events = await run(service, messages=with_file(encoded))
+        assert texts(events) == [reply]
+    assert await uploads(service, events) == [b"1", b"2"]
+
+
+@pytest.mark.parametrize(("body", "cause"), [({"threadId": ""}, "id"), ({"messages": with_file("@@@@")}, "base64")])
+async def test_an_empty_id_and_a_damaged_attachment_are_refused(serve, body, cause):
+    service = await serve(model=ScriptedModel())
+    refused = await service.post("/ag-ui", json=RUN | body)
+    assert (refused.status_code, cause in refused.json()["message"]) == (422, True)
+    assert (await service.ok("GET", "/v1/tasks"))["tasks"] == []

@@ -39,6 +39,12 @@ class Message(Struct, rename="camel"):
     task_id: str = ""
 
 
+class AnswerPart(AnswerRequest, kw_only=True, forbid_unknown_fields=True):
+    """An edit under a wrong name is refused, since the call would otherwise run unedited."""
+
+    interaction_id: str
+
+
 class Configuration(Struct, rename="camel", frozen=True):
     history_length: HistoryLength = None
     return_immediately: bool = False
@@ -103,9 +109,9 @@ def as_input(message: Message) -> Input:
                 raise InvalidRequest("A message may hold one batch. Nothing ran.")
             batch = data
         elif "interaction_id" in data:
-            answer = read_as(data, AnswerRequest, "answer")
+            answer = read_as(data, AnswerPart, "answer")
             decision = Decision(answer.action, answer.values, answer.reason or None, answer.arguments or None)
-            answers[str(data["interaction_id"])] = decision
+            answers[answer.interaction_id] = decision
         else:
             texts.append(encode(part.data).decode())
     if batch and answers:

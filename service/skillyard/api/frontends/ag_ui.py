@@ -84,6 +84,8 @@ class ApprovalPayload(Struct, rename="camel"):
     approved: bool
     reason: str | None = None
     edited_args: JsonObject | None = None
+    # The name that the other doors use. If it were passed over, the call would run unedited.
+    arguments: JsonObject | None = None
 
 
 class RunInput(Struct, rename="camel"):
@@ -163,10 +165,19 @@ class _Answers:
         payload = read_as(entry.payload, ApprovalPayload, "approval's payload")
         edits = {
             name: value
-            for name, value in (payload.edited_args or {}).items()
-            if name not in asked.arguments or value != asked.arguments[name]
+            for name, value in ((payload.arguments or {}) | (payload.edited_args or {})).items()
+            if name not in asked.arguments or not _is_same(value, asked.arguments[name])
         }
         return Decision("approve" if payload.approved else "deny", None, payload.reason, edits or None)
+
+
+def _is_same(one: Json, other: Json) -> bool:
+    """As JSON values, among which 1 is 1.0 but is not true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and one == other
 
 
 class _Events:

@@ -6,6 +6,7 @@ import mimetypes
 from base64 import b64decode
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import PureWindowsPath
 from typing import TypeAlias, cast
 from urllib.parse import unquote_to_bytes
@@ -57,8 +58,9 @@ class UserMessage:
             self.lines.append(f"Attached: {url}")
             return
         head, _, payload = url.partition(",")
+        content = unquote_to_bytes(payload)
         try:
-            content = b64decode(unquote_to_bytes(payload)) if head.endswith(";base64") else unquote_to_bytes(payload)
+            content = _from_base64(content) if head.lower().endswith(";base64") else content
         except binascii.Error:
             raise InvalidRequest(f"The attached file {name or len(self.files) + 1} is not valid base64.") from None
         unnamed = f"attachment-{digest(url)[:8]}{mimetypes.guess_extension(media_type or '') or ''}"
@@ -87,6 +89,8 @@ class Turn:
 
 class Chat:
     def __init__(self, request: ApiRequest, door: str, chat_id: str) -> None:
+        if not chat_id:
+            raise InvalidRequest("The chat's id is empty. Give each chat an id of its own.")
         self._request = request
         self._engine = request.runtime.engine
         self._store = self._engine.services.store
@@ -192,7 +196,8 @@ class Chat:
             otherwise=WROTE_INSTEAD,
             revives=True,
         )
-        return await submit(self._engine, self._caller, given, self._name, self._key([message.id, message.text]))
+        key = self._key([message.id, message.text, *(sha256(content).hexdigest() for _, content in message.files)])
+        return await submit(self._engine, self._caller, given, self._name, key)
 
     def _key(self, content: Json) -> RequestKey:
         return RequestKey(self._door, digest([self._id, content]), "")
@@ -229,6 +234,12 @@ class Chat:
                 yield event
                 if event.type == "task.steered":
                     return
+
+
+def _from_base64(text: bytes) -> bytes:
+    """Left to itself, `b64decode` drops what is not in its alphabet, and so gives other bytes than were meant."""
+    text = b"".join(text.split())
+    return b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True)
 
 
 def _frame(chunk: JsonObject | str) -> bytes:
