@@ -27,6 +27,13 @@ async def test_calls_of_one_conversation_share_files_and_facts_however_it_is_nam
         assert "Ada" not in text(await client.call_tool("recall", {"query": "tea"}))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+async def test_a_name_with_an_accent_is_the_same_in_a_header(service, encoding):
+    async with connect(service, headers={"Skillyard-Conversation": "café".encode(encoding)}) as client:
+        result = await client.call_tool("current_time")
+    assert (await service.task(result.meta["skillyard/task_id"]))["additional_input"]["conversation"] == "café"
+
+
 @pytest.mark.parametrize("name", [7, False, ["a"], "x" * 513, "a\0"])
 async def test_a_bad_name_is_refused_and_runs_nothing(service, name):
     async with connect(service) as client:

@@ -45,8 +45,8 @@ async def handle(request: ApiRequest) -> Reply:
     headers = request.header_values
     relay = Relay(request, message if isinstance(message, dict) else {})
     await relay.pass_on()
-    conversation = headers.get("skillyard-conversation") or request.query_params.get("conversation") or None
-    peer = Peer(request.runtime, request.caller, conversation, headers.get("idempotency-key"), relay)
+    conversation = _as_text(headers.get("skillyard-conversation", "")) or request.query_params.get("conversation")
+    peer = Peer(request.runtime, request.caller, conversation or None, headers.get("idempotency-key"), relay)
     if (params := _plain_call(request, peer, message)) is None:
         return _through_sdk(request, peer, relay, message)
     client = peer.client(headers["mcp-protocol-version"], message["params"])
@@ -68,6 +68,14 @@ async def handle(request: ApiRequest) -> Reply:
             gone.cancel()
     # The SDK is not shown the arguments, so it cannot refuse over them a call that has begun.
     return _through_sdk(request, peer, relay, message | {"params": message["params"] | {"arguments": {}}}, call)
+
+
+def _as_text(header: str) -> str:
+    """Headers are read as Latin-1, which is how JavaScript sends them. Most other clients send UTF-8."""
+    try:
+        return header.encode("latin-1").decode()
+    except UnicodeError:
+        return header
 
 
 def _plain_call(request: ApiRequest, peer: Peer, message: Json) -> types.CallToolRequestParams | None:
