@@ -193,3 +193,24 @@ def test_both_forms_have_the_same_methods():
 def test_an_address_needs_its_scheme():
     with pytest.raises(InvalidRequest, match="must start with http"):
         Client("localhost:8000")
+
+
+async def test_what_cannot_be_sent_is_refused_with_its_cause(connect):
+    client = await connect(echo)
+    for key in "a\nb", " ":
+        with pytest.raises(InvalidRequest, match="idempotency key"):
+            await client.call("echo", {"value": 1}, idempotency_key=key)
+    for task_id in "", ".", "..":
+        with pytest.raises(NotFound, match="Nothing has the id"):
+            await client.task(task_id)
+    assert await client.tasks() == []
+    assert await client.call("echo", {"value": 1}, idempotency_key="line\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "key", "cause"),
+    [("http://", None, "no host"), ("http://127.0.0.1:x", None, "port"), ("http://127.0.0.1", "a\nb", "line break")],
+)
+def test_an_address_or_a_key_that_cannot_work_is_refused_at_once(url, key, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        Client(url, key)

@@ -15,7 +15,7 @@ from skillyard.catalog.listing import ToolFormat
 from skillyard.client.connection import Connection
 from skillyard.client.in_process import App, AppTransport
 from skillyard.core.calls import CallResult, error_of
-from skillyard.core.errors import InvalidRequest, SkillError
+from skillyard.core.errors import InvalidRequest, NotFound, SkillError
 from skillyard.core.events import Event
 from skillyard.core.interactions import Interaction
 from skillyard.core.tasks import Artifact, Step, TaskStatus
@@ -47,11 +47,11 @@ class AsyncClient:
 
     def __init__(self, url: str | App, key: str | None = None, *, retries: int = 8, timeout: float = 300) -> None:
         """A request is repeated up to `retries` times, also when no byte has come for `timeout` seconds."""
-        if isinstance(url, str) and not url.startswith(("http://", "https://")):
-            raise InvalidRequest(f"The address {url!r} must start with http:// or https://.")
+        if isinstance(url, str):
+            _check_address(url)
         http = httpx.AsyncClient(
             base_url=url if isinstance(url, str) else "http://localhost",
-            headers={"authorization": f"Bearer {key.strip()}"} if key else None,
+            headers={b"authorization": b"Bearer " + _header("key", key)} if key else None,
             timeout=httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS), pool=None),
             # Calls that wait must not use up the connections that their answers need.
             limits=httpx.Limits(max_connections=None),
@@ -244,8 +244,10 @@ class AsyncClient:
             content = encode(normalise(body))
         except ValueError as error:
             raise InvalidRequest(f"The request cannot be made JSON: {error}") from None
-        # As bytes, since httpx takes only ASCII text, and a caller's key may be in any script.
-        headers = {b"content-type": b"application/json", b"idempotency-key": (key or new_id()).encode()}
+        headers = {
+            b"content-type": b"application/json",
+            b"idempotency-key": _header("idempotency key", key or new_id()),
+        }
         return self._connection.http.build_request("POST", path, content=content, headers=headers)
 
     def _step_request(self, task_id: str, input: str, additional_input: JsonObject, key: str | None) -> httpx.Request:
@@ -260,5 +262,28 @@ class AsyncClient:
         return [msgspec.convert(item, shape) for item in page[field]]
 
 
+def _check_address(url: str) -> None:
+    if not url.startswith(("http://", "https://")):
+        raise InvalidRequest(f"The address {url!r} must start with http:// or https://.")
+    try:
+        host = httpx.URL(url).host
+    except httpx.InvalidURL as error:
+        raise InvalidRequest(f"The address {url!r} cannot be read: {error}") from None
+    if not host:
+        raise InvalidRequest(f"The address {url!r} has no host.")
+
+
+def _header(subject: str, value: str) -> bytes:
+    """As bytes, since httpx takes only ASCII text. It would report a value that it cannot send as a lost request."""
+    content = value.encode().strip()
+    if not content or min(content) < ord(" "):
+        raise InvalidRequest(f"The {subject} is blank or has a control character, such as a line break.")
+    return content
+
+
 def _path(collection: str, *segments: str) -> str:
+    for segment in segments:
+        # In an address, these would name another route.
+        if segment in ("", ".", ".."):
+            raise NotFound(f"Nothing has the id {segment!r}.")
     return "/".join([collection, *(quote(segment, safe="") for segment in segments)])
