@@ -187,3 +187,36 @@ async def test_a_step_that_is_broken_off_again_and_again_is_given_up(tmp_path):
     async with serving(tmp_path, poison) as client:
         await client.until_status(task_id, "completed")
         assert (outcomes(await client.step(task_id)), len(entered)) == ([("failed", "interrupted")], 4)
+
+
+HANDS_OFF = """
+import asyncio, os, time
+from skillyard import skill
+
+def pay():
+    while not os.path.exists("release"):
+        time.sleep(0.01)
+    open("paid", "w").close()
+
+async def charge() -> bool:
+    await asyncio.gather(asyncio.to_thread(pay))
+    return True
+
+plain = skill(charge, name="plain", timeout=0.5)
+checked = skill(charge, name="checked", timeout=0.5, reconcile="find")
+find = skill(lambda arguments, idempotency_key: os.path.exists("paid"), name="find")
+"""
+
+
+async def test_a_call_is_not_settled_while_work_that_it_gave_to_a_thread_goes_on(tmp_path, effects):
+    (tmp_path / "skills/hands_off.py").write_text(HANDS_OFF)
+    async with Process(tmp_path) as server:
+        client, task_id = server.client, await server.client.create_task()
+        checked = asyncio.create_task(client.step(task_id, calls=[call("checked")]))
+        await until(lambda: stored_events(client, task_id, "call.settling", 1))
+        step = await client.calls(call("plain", "c"))
+        assert outcomes(step) == [("unknown", "timeout")]
+        reply = await client.post(f"/v1/tasks/{step['task_id']}/resolve", json={"call_id": "c", "status": "failed"})
+        assert (reply.status_code, "still running" in reply.json()["message"]) == (409, True)
+        effects.release()
+        assert outcomes(await checked) == [True]

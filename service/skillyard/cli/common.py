@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+# Skills share these with the service's own file work. Python would start only six on two cores.
+EXECUTOR_THREADS = 32
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -94,9 +97,11 @@ def with_database(flags: Mapping[str, Any], action: Callable[["Database", "Setti
 
 
 def run_to_exit(runtime: "Runtime", work: Awaitable[int]) -> NoReturn:
+    from skillyard.engine import WatchedExecutor
     from skillyard.runtime.observability import flush_spans
 
     async def main() -> int:
+        asyncio.get_running_loop().set_default_executor(WatchedExecutor(EXECUTOR_THREADS))
         status = await work
         flush_spans()
         if runtime.engine.services.threads.any_overdue:

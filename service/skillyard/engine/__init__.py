@@ -9,7 +9,7 @@ from skillyard.engine.call.outcome import Outcome, Results, safe_error, whole_re
 from skillyard.engine.call.policies import needs_approval
 from skillyard.engine.call.port import active_call, engine_port
 from skillyard.engine.call.references import referenced_ids, rename_references, substitute
-from skillyard.engine.call.threads import Threads
+from skillyard.engine.call.threads import Threads, WatchedExecutor
 from skillyard.engine.call.values import STATE_PREFIX, space_name
 from skillyard.engine.call.watchdog import Watchdog
 from skillyard.engine.engine import Engine
@@ -78,6 +78,7 @@ __all__ = [
     "Threads",
     "Waiting",
     "Watchdog",
+    "WatchedExecutor",
     "active_call",
     "arrange",
     "check_size",

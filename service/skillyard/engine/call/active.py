@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from msgspec import UNSET
@@ -14,7 +15,7 @@ from skillyard.core.errors import SkillError
 from skillyard.core.permissions import Grants
 from skillyard.core.skills import Skill
 from skillyard.core.values import Json, digest
-from skillyard.engine.call.threads import Job
+from skillyard.engine.call.threads import Job, handed_off
 from skillyard.engine.log.replay import CallRecord
 from skillyard.engine.step.active import ActiveStep
 from skillyard.engine.wait.limiter import Ticket
@@ -278,12 +279,17 @@ async def _capture(
     code: Callable[[], Awaitable[object]], ended: asyncio.Future[tuple[Any, BaseException | None]]
 ) -> None:
     outcome: tuple[Any, BaseException | None]
+    threads: set[Future[Any]] = set()
+    handed_off.set(threads)
     try:
         outcome = await code(), None
     except BaseException as error:
         outcome = None, _contained(error)
     if not ended.done():
         ended.set_result(outcome)
+    elif threads:
+        # No cancel reaches them, so the call's code counts as running until they end.
+        await asyncio.gather(*map(asyncio.wrap_future, threads.copy()), return_exceptions=True)
 
 
 def _contained(error: BaseException) -> BaseException:

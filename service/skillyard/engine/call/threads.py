@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,6 +18,20 @@ from skillyard.core.errors import SkillError
 from skillyard.engine.log.replay import is_within
 
 logger = logging.getLogger("skillyard.calls")
+
+# The unfinished work that the running call's code has given to the event loop's executor.
+handed_off: ContextVar[set[Future[Any]]] = ContextVar("handed_off")
+
+
+class WatchedExecutor(ThreadPoolExecutor):
+    """As an event loop's default executor, it lets a call know of what its code starts with `asyncio.to_thread`."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future = super().submit(function, *args, **kwargs)
+        if (unfinished := handed_off.get(None)) is not None:
+            unfinished.add(future)
+            future.add_done_callback(unfinished.discard)
+        return future
 
 
 @dataclass(eq=False)
