@@ -1,9 +1,7 @@
-import asyncio
 import os
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -60,11 +58,10 @@ async def test_the_page_approves_after_a_reload_sends_a_file_and_denies(site, tm
 
         await say("Refund order 7.")
         await expect(page.get_by_role("button", name="Approve")).to_be_visible()
-        async with page.expect_response("**/stream") as rejoined:
-            await page.reload()
-        # This wait has no bound of its own, and what the page then shows is checked below.
-        with suppress(TimeoutError):
-            await asyncio.wait_for((await rejoined.value).finished(), PATIENCE / 3)
+        # The tab's own copy is altered, so that these words can come only from the rejoined stream.
+        await page.add_init_script('sessionStorage.messages = sessionStorage.messages.replace("Let me look.", "Old.")')
+        await page.reload()
+        await expect(page.get_by_text("Let me look.")).to_be_visible()
         await expect(page.get_by_role("button", name="Send")).to_be_enabled()
         await expect(page.get_by_text("Blue teapot")).to_have_count(1)
         await page.get_by_role("button", name="Approve").click()
