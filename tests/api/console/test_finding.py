@@ -95,3 +95,14 @@ async def test_the_reference_fits_a_phone_and_its_examples_run_as_shown(serve, p
         replies.append((await shell.communicate())[0].decode())
         variables |= {name.upper(): id for name, id in re.findall('"(task_id|interaction_id)":"(.+?)"', replies[-1])}
     assert '"name":"calculate"' in replies[0] and '"result":42' in replies[1] and "My notes" in replies[-1]
+
+
+async def test_a_time_filter_has_room_for_its_whole_value_on_a_phone(serve, page):
+    client = await serve()
+    await page.set_viewport_size({"width": 360, "height": 740})
+    await page.goto(f"{client.url}/#/calls")
+    since = page.get_by_label("Since")
+    await expect(since).to_be_visible()
+    given = (await since.bounding_box())["width"]
+    await since.evaluate("control => control.style.width = 'max-content'")
+    assert given >= (await since.bounding_box())["width"]
