@@ -90,3 +90,16 @@ async def test_a_commit_whose_reply_is_lost_says_that_it_may_be_stored(database,
         await commit
     assert not caught.value.retryable
     await database.commit([add("after")])
+
+
+async def test_a_statement_is_planned_again_though_nothing_has_analysed_its_table(database):
+    # The planner folds an immutable function into the plan, so each plan writes a key of its own.
+    function = "FUNCTION planned() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN clock_timestamp(); END'"
+    await database.commit([(Statement(f"CREATE {function}"), ())])
+    write = Statement("INSERT INTO entries SELECT '', '', planned(), '', '' ON CONFLICT DO NOTHING")
+
+    async def has_had_three_plans():
+        await database.commit([(write, ())])
+        return len(await keys(database)) >= 3
+
+    await until(has_had_three_plans)

@@ -26,11 +26,14 @@ from skillyard.store.threaded import Rows
 
 ROWS_AT_ONCE = 32
 GREATEST_DEPTH = 6
+# A plan that was made while a table was small may read all of it, and the server would keep it until it next analyses.
+PLAN_SECONDS = 1
 UNKNOWN, BYTEA, BIGINT, TEXT, DOUBLE = 0, 17, 20, 25, 701
 # Plain SQL has no other way to raise an error.
 GUARDED = "WITH guarded AS ({} RETURNING 1) SELECT 1 / CAST(COUNT(*) = {} AS INTEGER) FROM guarded"
 GuardFailed = errors.DivisionByZero
 
+_REPLAN = Statement("DISCARD PLANS")
 _ROW = re.compile(r"(?<=VALUES )\([?, ]+\)")
 
 
@@ -64,6 +67,7 @@ class Pipeline:
         self._reading = asyncio.Lock()
         self._unanswered = 0
         self._is_broken = False
+        self._plans_expire = time.monotonic() + PLAN_SECONDS
 
     @property
     def depth(self) -> int:
@@ -85,6 +89,8 @@ class Pipeline:
 
     async def commit(self, rows: Rows) -> None:
         """Any error but `ReplyLost` means that nothing was stored."""
+        if time.monotonic() >= self._plans_expire:
+            rows, self._plans_expire = {_REPLAN: [()], **rows}, time.monotonic() + PLAN_SECONDS
         commands = list(_commands(rows))
         for command, _ in commands:
             if command not in self._prepared:
