@@ -25,6 +25,8 @@ function Chat() {
       lastAssistantMessageIsCompleteWithApprovalResponses(state) || lastAssistantMessageIsCompleteWithToolCalls(state),
   });
   const isBusy = chat.status === "submitted" || chat.status === "streaming";
+  // A reload drops an attachment's bytes, and without them the message would count as a new one and run again.
+  const isWhole = chat.messages.findLast(({ role }) => role === "user")?.parts.every(({ url }) => url !== "");
   useEffect(() => save(chat.messages), [chat.messages]);
 
   async function send(form) {
@@ -46,7 +48,7 @@ function Chat() {
       ))}
       {chat.error && (
         <p role="alert">
-          {chat.error.message} <button onClick={() => chat.regenerate()}>Try again</button>
+          {chat.error.message} {isWhole && <button onClick={() => chat.regenerate()}>Try again</button>}
         </p>
       )}
       <form action={send}>
