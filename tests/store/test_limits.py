@@ -1,5 +1,6 @@
 import asyncio
 import time
+from datetime import datetime
 
 from tests.support.postgres import shared_server
 from tests.support.service import Process, call, until
@@ -25,10 +26,10 @@ class Gateway:
         self.arrivals, self.labels = [], []
 
     async def serve(self, reader, writer):
-        self.arrivals.append(time.monotonic())
         self.now += 1
         self.most = max(self.most, self.now)
-        self.labels.append(await reader.readline())
+        self.labels.append((await reader.readline()).decode().strip())
+        self.arrivals.append(time.time())
         await asyncio.sleep(0.6 if len(self.labels) % 8 == 0 else 0.05)
         self.now -= 1
         writer.close()
@@ -55,7 +56,17 @@ async def test_a_limit_holds_over_two_replicas_while_one_is_killed(tmp_path):
         for task_id in tasks:
             await two.client.until_status(task_id, "completed")
         statuses = [entry["status"] for entry in (await two.client.ok("GET", "/v1/calls"))["calls"]]
+        intents = {
+            event["data"]["arguments"]["label"]: datetime.fromisoformat(event["time"]).timestamp()
+            for task_id in tasks
+            for event in await two.client.events(task_id, "call.started")
+        }
     assert gateway.most == 2
-    assert min(later - earlier for earlier, later in zip(gateway.arrivals, gateway.arrivals[5:], strict=False)) >= 1
+    # A call starts between its intent and its arrival, so no pause of any process can make six seem too close.
+    for moment in intents.values():
+        later = [
+            at for label, at in zip(gateway.labels, gateway.arrivals, strict=True) if label and intents[label] >= moment
+        ]
+        assert sum(at < moment + 1 for at in later) <= 5
     assert len(set(gateway.labels)) == len(gateway.labels) >= 28
     assert statuses.count("succeeded") >= 28 and set(statuses) <= {"succeeded", "unknown"}
