@@ -55,5 +55,14 @@ def digest(value: Json) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
 
 
+def json_equal(left: Json, right: Json) -> bool:
+    """As in JSON, where true is not 1."""
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(json_equal, left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(json_equal(value, right[key]) for key, value in left.items())
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [cut: {len(text) - limit} more characters]"

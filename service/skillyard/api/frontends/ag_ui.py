@@ -23,7 +23,7 @@ from skillyard.api.replies import Reply
 from skillyard.api.requests import ApiRequest
 from skillyard.core.interactions import Interaction
 from skillyard.core.tasks import Artifact
-from skillyard.core.values import Json, JsonObject, encode
+from skillyard.core.values import Json, JsonObject, encode, json_equal
 from skillyard.engine import Decision, read_as
 from skillyard.replies import result_text
 
@@ -166,18 +166,9 @@ class _Answers:
         edits = {
             name: value
             for name, value in ((payload.arguments or {}) | (payload.edited_args or {})).items()
-            if name not in asked.arguments or not _is_same(value, asked.arguments[name])
+            if name not in asked.arguments or not json_equal(value, asked.arguments[name])
         }
         return Decision("approve" if payload.approved else "deny", None, payload.reason, edits or None)
-
-
-def _is_same(one: Json, other: Json) -> bool:
-    """As JSON values, among which 1 is 1.0 but is not true."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_is_same, one, other))
-    return isinstance(one, bool) == isinstance(other, bool) and one == other
 
 
 class _Events:

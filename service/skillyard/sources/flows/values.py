@@ -8,7 +8,7 @@ import msgspec
 
 from skillyard.core.errors import SkillError
 from skillyard.core.pointers import follow_pointer
-from skillyard.core.values import Json, JsonObject, shorten
+from skillyard.core.values import Json, JsonObject, json_equal, shorten
 
 MARKERS = ("$param", "$result", "$item", "$literal", "$first")
 ORDERINGS = {"less": operator.lt, "greater": operator.gt, "at_most": operator.le, "at_least": operator.ge}
@@ -74,23 +74,14 @@ class Known:
 
 def _compare(name: str, left: Json, right: Json) -> bool:
     if name == "equals":
-        return _equal(left, right)
+        return json_equal(left, right)
     if name == "in":
         if not isinstance(right, list):
             raise _invalid(f"`in` looks in a list, and was given {_shown(right)}.")
-        return any(_equal(left, item) for item in right)
+        return any(json_equal(left, item) for item in right)
     if {type(left), type(right)} <= {int, float} or {type(left), type(right)} == {str}:
         return bool(ORDERINGS[name](left, right))
     raise _invalid(f"`{name}` compares two numbers or two texts, and was given {_shown(left)} and {_shown(right)}.")
-
-
-def _equal(left: Json, right: Json) -> bool:
-    """As in JSON, where true is not 1."""
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_equal, left, right))
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(_equal(value, right[key]) for key, value in left.items())
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
 def _shown(value: Json) -> str:
