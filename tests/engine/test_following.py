@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import aclosing
 
 import pytest
 
@@ -10,7 +11,7 @@ from skillyard.engine import Decision, Input, named_task, one_chunk, rejoin, sub
 from skillyard.testing import ScriptedModel
 from tests.support.agents import ANYONE, AgentProcess, call
 from tests.support.model_server import ModelServer, calls, says
-from tests.support.service import skillyard
+from tests.support.service import skillyard, until
 
 CHAT = task_name("/door", "chat")
 
@@ -92,6 +93,36 @@ async def test_a_later_batch_rests_without_asking_a_model(engine_with, paid):
         done, _ = await to_rest(engine, Input("approve"), asked.task_id)
         assert [entry.result for entry in done.step.additional_output.results] == [amount]
     assert paid == [1, 2]
+
+
+@pytest.mark.parametrize("waits_by", ["following", "repeating"])
+async def test_a_process_that_does_not_serve_takes_over_what_it_waits_for(tmp_path, waits_by):
+    entered = []
+
+    @skill(idempotent=True)
+    async def work() -> str:
+        """Hang the first time."""
+        entered.append(1)
+        if len(entered) == 1:
+            await asyncio.Event().wait()
+        return "done"
+
+    async def result_in(engine):
+        if waits_by == "repeating":
+            return json.loads(await engine.call(ANYONE, batch, key("1")).reply())["additional_output"]["results"][0]
+        events = [event async for event in await rejoin(engine, ANYONE, task_id)]
+        return next(json.loads(bytes(event.data)) for event in events if event.type == "call.finished")
+
+    batch = {"calls": [{"name": "work"}]}
+    first, second = (AgentProcess(tmp_path, skills=[work], drain_seconds=0.01) for _ in range(2))
+    async with aclosing(first), aclosing(second), asyncio.timeout(30):
+        task_id = (await first.engine.call(ANYONE, batch, key("1")).stored_place()).task_id
+        await until(lambda: entered)
+        waiting = asyncio.create_task(result_in(second.engine))
+        # A live process keeps its task.
+        assert (await asyncio.wait([waiting], timeout=0.3))[1] and entered == [1]
+        await first.aclose()
+        assert ((await waiting)["result"], entered) == ("done", [1, 1])
 
 
 SLOW = '''

@@ -67,6 +67,7 @@ class Engine:
             await self._recovery.sweep()
 
         self.services.loops.start("Taking changes from other processes", lambda: self._mailbox.collect(self._command))
+        self._recovery.has_sweep = recover
         if recover:
             self.services.loops.start("Looking for unfinished tasks", sweep, recovery.SWEEP_SECONDS)
 
@@ -86,6 +87,10 @@ class Engine:
         if jobs:
             await asyncio.wait(jobs, timeout=1)
         await self.services.limiter.aclose()
+
+    @property
+    def has_sweep(self) -> bool:
+        return self._recovery.has_sweep
 
     @property
     def steps_in_flight(self) -> int:

@@ -76,7 +76,7 @@ class Following:
                         if self.step is None and (steps := task.progress.steps):
                             self.step = decode_step((await services.store.steps(self.task_id, steps - 1, 1))[0].body)
                         return
-                    await wakeup.wait(self._end_due_waits(task))
+                    await wakeup.wait(POLL_SECONDS if self._engine.has_sweep else self._keep_going(task))
 
     async def _is_rest(self, event: Event[msgspec.Raw]) -> bool:
         """It is read from the log, so that a repeat stops where the first request did."""
@@ -92,14 +92,14 @@ class Following:
         # After a batch that the caller chose, the next move is the caller's too.
         return plan is not None and not plan.paused and plan.message is None
 
-    def _end_due_waits(self, task: Task) -> float:
-        """Returns when to look again. A process that is not serving has no sweep, which would otherwise do this."""
+    def _keep_going(self, task: Task) -> float:
+        """Does what a sweep would: ends due waits, and takes over from a dead process. Returns when to look again."""
+        is_elsewhere = task.owner not in {None, self._engine.services.store.process_id}
         due = task.due(time.time()) if task.status == "waiting" else None
-        if due is None:
-            return POLL_SECONDS
-        if due <= time.time() and (self._driving is None or self._driving.done()):
+        is_due = due is not None and due <= time.time()
+        if (is_due or is_elsewhere) and (self._driving is None or self._driving.done()):
             self._driving = asyncio.create_task(self._engine.carry_on(task.tenant, task.task_id))
-        return min(max(due - time.time(), LEAST_PAUSE_SECONDS), POLL_SECONDS)
+        return POLL_SECONDS if due is None else min(max(due - time.time(), LEAST_PAUSE_SECONDS), POLL_SECONDS)
 
 
 def is_at_rest(task: Task) -> bool:

@@ -34,6 +34,8 @@ class Recovery:
         self._driven: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._slots = asyncio.Semaphore(services.limits.steps_in_flight)
+        # Only a process that serves has a sweep. Any other looks after just the tasks that it waits for.
+        self.has_sweep = False
 
     async def hand_over(self, task: Task) -> None:
         """See that a task with work to do gets it done, here or by whichever process takes it from the queue."""
@@ -94,7 +96,7 @@ class Recovery:
 
     async def _drive(self, tenant: str, task_id: str, takes_queued: bool) -> None:
         # Whoever holds the task, or takes it first, carries it on.
-        with suppress(HeldElsewhere, LeaseLost, NotFound):
+        with suppress(LeaseLost, NotFound):
             try:
                 async with self._slots, self._writers.open(tenant, task_id, wait=False) as writer:
                     # Only a sweep knows whether its job is still in the queue.
@@ -105,6 +107,11 @@ class Recovery:
                         await writer.commit()
                     while not self._jobs.closed and await self._take_step(writer):
                         pass
+            except HeldElsewhere:
+                if not self.has_sweep:
+                    # Its holder may yet stop, or may have died too lately for that to show.
+                    self._drive_at(tenant, task_id, time.time() + SWEEP_SECONDS)
+                return
             finally:
                 del self._driven[task_id]
             self.follow_up(writer.task)
