@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import re
@@ -28,6 +29,13 @@ def _opens_a_store(item):
 @cache
 def _names_an_opener(path):
     return Path(path).is_relative_to(Path(__file__).parent) and STORE_OPENERS.search(Path(path).read_text()) is not None
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Searching all that the suite has imported for garbage would stop a service under test for a second or two."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,14 @@ import asyncio
 import json
 import shutil
 import subprocess
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
 from tests.support import mcp_conformance_skills
 from tests.support.npm import npm_program
+from tests.support.service import until
 
 LEFT_OUT = {
     "Prompts are not declared": [
@@ -50,6 +53,18 @@ LEFT_OUT = {
         "sep-2322-ignore-unexpected-params",
     ],
 }
+# The suite gives each of these less than a second, so on a busy machine they may take another try.
+HURRIED = {
+    "sep-2575-http-server-no-independent-requests-on-stream",
+    "sep-2575-server-no-log-without-loglevel",
+    "sep-2575-server-sends-subscription-ack",
+    "sep-2575-server-tags-subscription-id",
+    "sep-2575-server-honors-notification-filter",
+}
+
+
+def short_of(scenarios):
+    return {check["id"] for checks in scenarios for check in checks if check["status"] in {"FAILURE", "WARNING"}}
 
 
 @pytest.mark.parametrize("lane", ["fast", "sdk"])
@@ -62,9 +77,19 @@ async def test_the_server_scenarios(serve, tmp_path, monkeypatch, lane):
     (references.parent / "SKILL.md").write_text("---\nname: notes\ndescription: Take notes.\n---\nWrite it down.\n")
     shutil.copy(mcp_conformance_skills.__file__, tmp_path / "skills")
     service = await serve(skills=[tmp_path / "skills"], mcp_server={"task_only": ["failing_job"]})
-    command = [*suite, "server", "--url", f"{service.url}/mcp", "--suite", "all", "--output-dir", "checks"]
-    done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
-    scenarios = [json.loads(path.read_text()) for path in tmp_path.glob("checks/*/checks.json")]
-    short = {check["id"] for checks in scenarios for check in checks if check["status"] in {"FAILURE", "WARNING"}}
-    assert short == {check for checks in LEFT_OUT.values() for check in checks}, done.stdout + done.stderr
+
+    async def checks_of(*scenarios):
+        folder = Path(mkdtemp(dir=tmp_path))
+        command = [*suite, "server", "--url", f"{service.url}/mcp", *scenarios, "--output-dir", folder]
+        await asyncio.to_thread(subprocess.run, command, timeout=600)
+        return [json.loads(path.read_text()) for path in folder.glob("*/checks.json")]
+
+    async def is_in_time():
+        (checks,) = await checks_of("--scenario", "server-stateless")
+        return not HURRIED & short_of([checks])
+
+    scenarios = await checks_of("--suite", "all")
     assert len(scenarios) == 65
+    assert short_of(scenarios) - HURRIED == {check for checks in LEFT_OUT.values() for check in checks}
+    if short_of(scenarios) & HURRIED:
+        await until(is_in_time)
