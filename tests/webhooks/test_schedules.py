@@ -58,7 +58,7 @@ async def ticks_pass(client, trigger, count):
 
 @pytest.mark.parametrize("timing", [{"every": 1}, {"cron": "* * * * * *", "timezone": "Asia/Kathmandu"}])
 async def test_each_tick_makes_a_task_until_the_schedule_is_deleted(serve, note, ticks, timing):
-    client = await serve(note)
+    client = await serve(note, skill(lambda: None, name="idle"))
     trigger = await schedule(client, overlap=True, **timing)
     assert (trigger["url"], trigger["secret"]) == (None, None)
     await until(lambda: len(ticks) >= 3)
@@ -66,7 +66,7 @@ async def test_each_tick_makes_a_task_until_the_schedule_is_deleted(serve, note,
     assert (await client.post(f"/v1/hooks/{trigger['trigger_id']}", json={})).status_code == 404
     (await client.delete(f"/v1/triggers/{trigger['trigger_id']}")).raise_for_status()
     deleted_at = datetime.now(UTC)
-    await ticks_pass(client, await schedule(client, every=1, arguments={}), 2)
+    await ticks_pass(client, await schedule(client, every=1, skill="idle", arguments={}), 2)
     assert max(ticks) < deleted_at
 
 
@@ -161,6 +161,8 @@ async def test_a_schedule_for_the_agent_has_its_keys_tenant_and_globs(serve, not
         ({"every": 5, "events": ["push"]}, "does not go with"),
         ({"every": 5, "scheme": "github"}, "does not go with"),
         ({"every": 5, "arguments": {"at": {"$payload": "/time"}}}, "/time"),
+        ({"every": 5, "arguments": {}}, "required"),
+        ({"every": 5, "arguments": TIME | {"colour": "red"}}, "colour"),
         ({"every": 5, "skill": "nte"}, "Did you mean 'note'"),
     ],
 )

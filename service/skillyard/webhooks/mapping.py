@@ -120,12 +120,16 @@ def task_request(trigger: Trigger, event: str, payload: Json) -> Request:
     return _request(trigger, {"event": event}, payload, note)
 
 
+def tick_payload(tick: datetime) -> JsonObject:
+    return {"scheduled_at": msgspec.to_builtins(tick)}
+
+
 def tick_request(trigger: Trigger, tick: datetime) -> Request:
-    payload = {"scheduled_at": msgspec.to_builtins(tick)}
+    payload = tick_payload(tick)
     return _request(trigger, {"event": "tick"} | payload, payload, "A schedule started this task:")
 
 
-def _request(trigger: Trigger, cause: JsonObject, payload: Json, note: str) -> Request:
+def arguments_from(rule: Rule, payload: Json) -> Json:
     def look_up(marker: JsonObject) -> Json:
         try:
             return follow_pointer(payload, marker["$payload"], "the payload")
@@ -134,10 +138,14 @@ def _request(trigger: Trigger, cause: JsonObject, payload: Json, note: str) -> R
                 return marker["default"]
             raise InvalidRequest(f"{error.message} Nothing was started.") from None
 
-    arguments = _replace(trigger.arguments, look_up)
+    return _replace(rule.arguments or {}, look_up)
+
+
+def _request(trigger: Trigger, cause: JsonObject, payload: Json, note: str) -> Request:
+    arguments = arguments_from(trigger, payload)
     more = trigger.additional_input | {"trigger": {"trigger_id": trigger.trigger_id, **cause}}
     if trigger.skill:
-        call = {"name": trigger.skill, "arguments": {"$literal": {} if trigger.arguments is None else arguments}}
+        call = {"name": trigger.skill, "arguments": {"$literal": arguments}}
         return Request("", more | {"calls": [call]})
     shown = payload if trigger.arguments is None else arguments
     data = msgspec.json.encode({"event": cause["event"], "data": shown}).decode()

@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from msgspec import Struct
 
-from skillyard.core.errors import Forbidden, InvalidRequest, NotFound, SkillyardError
+from skillyard.core.errors import Forbidden, InvalidRequest, NotFound, SkillError, SkillyardError
 from skillyard.core.permissions import Caller, Grants
 from skillyard.core.store import SERVICE_TENANT, Entries, RequestKey
 from skillyard.core.values import Json, is_id, new_id, now
@@ -18,12 +18,13 @@ from skillyard.webhooks.mapping import (
     NewTrigger,
     StoredTrigger,
     Trigger,
+    arguments_from,
     check_markers,
     check_timing,
     decode_stored,
     event_name,
     task_request,
-    tick_request,
+    tick_payload,
     wants,
 )
 from skillyard.webhooks.schedules import SCHEDULES, Schedules, next_tick
@@ -160,8 +161,13 @@ class Triggers:
         trigger.next_at = next_tick(trigger, trigger.created_at, trigger.created_at)
         if trigger.next_at is None:
             raise InvalidRequest(f'"cron" is {trigger.cron!r}, and such a day never comes.')
-        # Every tick has the same payload but for its time, so a pointer that finds nothing shows now.
-        tick_request(trigger, trigger.next_at)
+        # Every tick has the same payload but for its time, so arguments that would fail each one show now.
+        arguments = arguments_from(trigger, tick_payload(trigger.next_at))
+        if trigger.skill and (found := self._engine.services.catalog.snapshot.find(trigger.skill)):
+            try:
+                found.parameters.accept(arguments)
+            except SkillError as error:
+                raise InvalidRequest(error.message, error.code, details=error.details) from None
         await self.schedules.add(stored)
 
     async def _register(self, tenant: str, trigger: Trigger, repository: str, url: str, secret: str) -> None:
