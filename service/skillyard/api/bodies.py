@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64decode
 from collections.abc import AsyncIterator
 
 import msgspec
@@ -79,3 +80,12 @@ def _is_deeper(value: Json, limit: int) -> bool:
             return False
         level = [inner for item in level for inner in (item.values() if type(item) is dict else item)]
     return True
+
+
+def from_base64(text: bytes, subject: str) -> bytes:
+    """Either alphabet, padded or not. Unchecked, `b64decode` drops what it does not know, and gives other bytes."""
+    text = b"".join(text.split())
+    try:
+        return b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True)
+    except ValueError as error:
+        raise InvalidRequest(f"{subject} is not base64: {error}.") from None

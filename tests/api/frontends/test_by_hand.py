@@ -103,7 +103,11 @@ async def test_an_approvers_edit_is_never_passed_over(serve, edit, ran_with):
 
     service = await serve(book, model=ScriptedModel(call("book", days=[1], price=2.0), "Booked."))
     (answer,) = approving(await run(service))
-    await run(service, resume=[answer | {"payload": {"approved": True, **edit}}])
+    for stray in {"days": [5]}, {"edited_args": {"days": [5]}}, {"args": {"price": 1}}:
+        resume = [answer | {"payload": {"approved": True, **stray}}]
+        refused = await service.post("/ag-ui", json=RUN | {"resume": resume})
+        assert (refused.status_code, repr(*stray) in refused.json()["message"]) == (422, True)
+    await run(service, resume=[answer | {"payload": {"approved": True, "ticket": "T-1", **edit}}])
     assert ran == [ran_with]
 
 
@@ -132,8 +136,11 @@ async def test_a_message_whose_file_was_replaced_is_a_new_one(serve):
     assert await uploads(service, events) == [b"1", b"2"]
 
 
-@pytest.mark.parametrize(("body", "cause"), [({"threadId": ""}, "id"), ({"messages": with_file("@@@@")}, "base64")])
-async def test_an_empty_id_and_a_damaged_attachment_are_refused(serve, body, cause):
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [({"threadId": ""}, "id"), ({"threadId": "a/b"}, "'/'"), ({"messages": with_file("@@@@")}, "base64")],
+)
+async def test_an_unusable_id_and_a_damaged_attachment_are_refused(serve, body, cause):
     service = await serve(model=ScriptedModel())
     refused = await service.post("/ag-ui", json=RUN | body)
     assert (refused.status_code, cause in refused.json()["message"]) == (422, True)

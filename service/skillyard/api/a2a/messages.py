@@ -1,6 +1,5 @@
 """What an A2A client sends: the parameters of each method, and a message as a task's input."""
 
-import base64
 import re
 from datetime import datetime
 from mimetypes import guess_extension
@@ -8,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from skillyard.api.bodies import from_base64
 from skillyard.api.routes.waits import AnswerRequest
 from skillyard.core.errors import InvalidRequest
 from skillyard.core.paths import clean_path
@@ -99,7 +99,7 @@ def as_input(message: Message) -> Input:
             path = clean_path(part.filename or f"part-{number}{guess_extension(part.media_type) or ''}")
             if path in files:
                 raise InvalidRequest(f"Two parts have the filename {path!r}. Nothing ran.")
-            files[path] = one_chunk(_decoded(part.raw))
+            files[path] = one_chunk(from_base64(part.raw.encode(), f"The `raw` of part {number}"))
         elif part.url is not None:
             raise UnsupportedContent("The service fetches no file by its `url`. Send its bytes as `raw`.")
         elif part.data is UNSET:
@@ -119,11 +119,3 @@ def as_input(message: Message) -> Input:
     context = dict.fromkeys(("conversation", "shared_workspace", "memory"), message.context_id or new_id())
     additional_input = batch if message.task_id else context | batch | {"conversation": context["conversation"]}
     return Input("\n\n".join(texts), additional_input, list(files.items()), answers)
-
-
-def _decoded(raw: str) -> bytes:
-    """Protobuf's JSON allows either alphabet, with or without padding."""
-    try:
-        return base64.b64decode(raw + "=" * (-len(raw) % 4), "-_", validate=True)
-    except ValueError as error:
-        raise InvalidRequest(f"A part's `raw` is not base64: {error}.") from None

@@ -84,7 +84,7 @@ class ApprovalPayload(Struct, rename="camel"):
     approved: bool
     reason: str | None = None
     edited_args: JsonObject | None = None
-    # The name that the other doors use. If it were passed over, the call would run unedited.
+    # The name that the other doors use.
     arguments: JsonObject | None = None
 
 
@@ -168,7 +168,8 @@ class _Answers:
             for name, value in ((payload.arguments or {}) | (payload.edited_args or {})).items()
             if name not in asked.arguments or not json_equal(value, asked.arguments[name])
         }
-        return Decision("approve" if payload.approved else "deny", None, payload.reason, edits or None)
+        unread = {name: value for name, value in entry.payload.items() if name not in payload.__struct_encode_fields__}
+        return Decision("approve" if payload.approved else "deny", None, payload.reason, edits or None, unread)
 
 
 class _Events:

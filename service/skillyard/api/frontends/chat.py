@@ -1,9 +1,7 @@
 """A chat is one task. Of the history that its client sends, only the newest message and the answers count."""
 
-import binascii
 import json
 import mimetypes
-from base64 import b64decode
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -15,6 +13,7 @@ import msgspec
 from litestar.types import ASGIApp
 from sse_starlette import EventSourceResponse
 
+from skillyard.api.bodies import from_base64
 from skillyard.api.frontends.transcript import Item, Rest, Shown, Transcript, plan_of, shown_id
 from skillyard.api.replies import Reply, until_revoked
 from skillyard.api.requests import ApiRequest
@@ -59,10 +58,8 @@ class UserMessage:
             return
         head, _, payload = url.partition(",")
         content = unquote_to_bytes(payload)
-        try:
-            content = _from_base64(content) if head.lower().endswith(";base64") else content
-        except binascii.Error:
-            raise InvalidRequest(f"The attached file {name or len(self.files) + 1} is not valid base64.") from None
+        if head.lower().endswith(";base64"):
+            content = from_base64(content, f"The attached file {name or len(self.files) + 1}")
         unnamed = f"attachment-{digest(url)[:8]}{mimetypes.guess_extension(media_type or '') or ''}"
         path = clean_path(PureWindowsPath(name or "").name or unnamed)
         if content != dict(self.files).get(path, content):
@@ -91,6 +88,8 @@ class Chat:
     def __init__(self, request: ApiRequest, door: str, chat_id: str) -> None:
         if not chat_id:
             raise InvalidRequest("The chat's id is empty. Give each chat an id of its own.")
+        if "/" in chat_id:
+            raise InvalidRequest("A chat's id may not hold '/', since it is part of the path that stops the chat.")
         self._request = request
         self._engine = request.runtime.engine
         self._store = self._engine.services.store
@@ -234,12 +233,6 @@ class Chat:
                 yield event
                 if event.type == "task.steered":
                     return
-
-
-def _from_base64(text: bytes) -> bytes:
-    """Left to itself, `b64decode` drops what is not in its alphabet, and so gives other bytes than were meant."""
-    text = b"".join(text.split())
-    return b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True)
 
 
 def _frame(chunk: JsonObject | str) -> bytes:
