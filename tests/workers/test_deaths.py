@@ -80,6 +80,21 @@ async def test_a_death_is_a_crash_for_its_call_alone(serve_source, folder, caplo
     assert "The worker of once was ended by SIGSEGV" in caplog.text and "in crash" in caplog.text
 
 
+async def test_only_the_skill_that_keeps_killing_its_workers_waits_for_a_new_one(serve_source, folder, monkeypatch):
+    monkeypatch.setattr("skillyard.workers.pool.FIRST_PAUSE_SECONDS", 1000)
+    service = await serve_source("""
+        crash = skill(lambda: effect("crash") or os._exit(1), name="crash", isolated=True)
+        fine = skill(lambda: "fine", name="fine", isolated=True)
+    """)
+    assert outcomes(await service.calls(call("crash"))) == [("unknown", "worker_died")]
+    task = await service.create_task()
+    step = asyncio.create_task(service.step(task, calls=[call("crash")]))
+    await until(lambda: service.events(task, "call.started"))
+    assert outcomes(await service.calls(call("fine"))) == ["fine"]
+    await service.ok("POST", f"/v1/tasks/{task}/cancel")
+    assert (outcomes(await step), folder.effects()) == ([("cancelled", "cancelled")], ["crash"])
+
+
 async def test_a_death_is_noticed_though_a_forked_process_lives(serve_source):
     service = await serve_source("""
         @skill(isolated=True, timeout=20)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -27,6 +28,8 @@ Value = TypeVar("Value")
 
 QUEUE_SECONDS = 300
 IMPORT_SECONDS = 120
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 4
 # For the service's own questions, which a call that holds a worker may be waiting on.
 OWN_LEVEL = -1
 
@@ -112,14 +115,19 @@ class Workers:
                 error.retryable = error.retryable and not (call and call.was_entered)
                 raise
 
+        async def start() -> Worker:
+            await pool.backoff.wait(name)
+            return (await self._start(code))[0]
+
         async with pool.slots[level].held(name, before_start):
             while True:
-                worker = (reused := pool.take(code)) or (await before_start(self._start(code)))[0]
+                worker = (reused := pool.take(code)) or await before_start(start())
                 worker.redactor = call.step.redactor if call else worker.redactor
                 try:
                     done = await worker.do(job, port_of(context) if context else None)
                 except Died as died:
                     if died.had_begun or not reused:
+                        pool.backoff.lengthen(name)
                         raise
                     continue
                 except BaseException:
@@ -127,6 +135,7 @@ class Workers:
                     # The call's code counts as running for as long as this does.
                     await asyncio.wait([worker.ended])
                     raise
+                pool.backoff.reset(name)
                 if done.is_full:
                     logger.warning("A worker is replaced, since %s left it near [isolation] memory_bytes", name)
                     worker.is_usable = False
@@ -178,6 +187,7 @@ class _Pool:
         # The one that was used last is at the end.
         self.idle: list[Worker] = []
         self.calls: set[ActiveCall] = set()
+        self.backoff = _Backoff()
         # A call only waits for calls of the next level, so full slots cannot deadlock.
         self.slots: defaultdict[int, _Slots] = defaultdict(lambda: _Slots(size))
 
@@ -193,8 +203,6 @@ class _Pool:
         return None
 
     async def start(self, code: Code) -> Worker:
-        if self.idle and sum(worker.is_usable for worker in self.workers) >= self._size:
-            self.close(self.idle[0])
         worker = await Worker.start(code)
         self.workers.add(worker)
         worker.ended.add_done_callback(lambda _: self._forget(worker))
@@ -213,6 +221,25 @@ class _Pool:
         self.workers.discard(worker)
         with suppress(ValueError):
             self.idle.remove(worker)
+
+
+class _Backoff:
+    """Starting a worker costs far more than a call, so a skill that keeps killing its own would take a whole core."""
+
+    def __init__(self) -> None:
+        # By skill: the pause, and when it ends.
+        self._pauses: dict[str, tuple[float, float]] = {}
+
+    def lengthen(self, name: str) -> None:
+        pause = min(self._pauses[name][0] * 2, LONGEST_PAUSE_SECONDS) if name in self._pauses else FIRST_PAUSE_SECONDS
+        self._pauses[name] = pause, time.monotonic() + pause
+
+    def reset(self, name: str) -> None:
+        self._pauses.pop(name, None)
+
+    async def wait(self, name: str) -> None:
+        if name in self._pauses:
+            await asyncio.sleep(self._pauses[name][1] - time.monotonic())
 
 
 class _Slots:
