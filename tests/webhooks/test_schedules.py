@@ -11,8 +11,10 @@ from skillyard.engine import Engine
 from skillyard.testing import ScriptedModel
 from skillyard.webhooks.mapping import Rule
 from skillyard.webhooks.schedules import next_tick
+from skillyard.webhooks.triggers import stored_triggers
 from tests.support.postgres import shared_server
 from tests.support.service import TASKS, Process, serving, until
+from tests.support.stores import entries_of
 
 TIME = {"at": {"$payload": "/scheduled_at"}}
 SECOND = timedelta(seconds=1)
@@ -89,11 +91,13 @@ async def test_a_tick_is_passed_over_while_the_last_task_is_unfinished(serve, st
 async def test_ticks_missed_while_the_service_was_down_make_one_task(tmp_path, note, ticks):
     async with serving(tmp_path, note) as client:
         await schedule(client, every=1, overlap=True)
-    stopped = datetime.now(UTC)
-    await until(lambda: datetime.now(UTC) > stopped + 3.2 * SECOND)
+    async with entries_of(tmp_path) as entries:
+        (stored,) = await stored_triggers(entries)
+    first_missed = stored.trigger.next_at
+    await until(lambda: datetime.now(UTC) > first_missed + 2 * SECOND)
     async with serving(tmp_path, note):
-        await until(lambda: ticks and max(ticks) > stopped + 3.2 * SECOND)
-    assert len([tick for tick in ticks if stopped < tick < stopped + 3.2 * SECOND]) == 1
+        await until(lambda: first_missed in ticks and max(ticks) > first_missed + 2 * SECOND)
+    assert [tick for tick in ticks if first_missed <= tick <= first_missed + 2 * SECOND] == [first_missed]
 
 
 @pytest.mark.parametrize("is_stored", [False, True])

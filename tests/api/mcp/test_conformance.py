@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +12,6 @@ import pytest
 
 from tests.support import mcp_conformance_skills
 from tests.support.npm import npm_program
-from tests.support.service import until
 
 LEFT_OUT = {
     "Prompts are not declared": [
@@ -53,18 +53,12 @@ LEFT_OUT = {
         "sep-2322-ignore-unexpected-params",
     ],
 }
-# The suite gives each of these less than a second, so on a busy machine they may take another try.
-HURRIED = {
-    "sep-2575-http-server-no-independent-requests-on-stream",
-    "sep-2575-server-no-log-without-loglevel",
-    "sep-2575-server-sends-subscription-ack",
-    "sep-2575-server-tags-subscription-id",
-    "sep-2575-server-honors-notification-filter",
-}
+EXPECTED = {check for checks in LEFT_OUT.values() for check in checks}
+TRIES = 3
 
 
-def short_of(scenarios):
-    return {check["id"] for checks in scenarios for check in checks if check["status"] in {"FAILURE", "WARNING"}}
+def short_of(checks):
+    return {check["id"] for check in json.loads(checks.read_text()) if check["status"] in {"FAILURE", "WARNING"}}
 
 
 @pytest.mark.parametrize("lane", ["fast", "sdk"])
@@ -78,18 +72,20 @@ async def test_the_server_scenarios(serve, tmp_path, monkeypatch, lane):
     shutil.copy(mcp_conformance_skills.__file__, tmp_path / "skills")
     service = await serve(skills=[tmp_path / "skills"], mcp_server={"task_only": ["failing_job"]})
 
-    async def checks_of(*scenarios):
+    async def shortfalls(*selection):
+        """By scenario. Each has a folder named server-SCENARIO-TIME."""
         folder = Path(mkdtemp(dir=tmp_path))
-        command = [*suite, "server", "--url", f"{service.url}/mcp", *scenarios, "--output-dir", folder]
+        command = [*suite, "server", "--url", f"{service.url}/mcp", *selection, "--output-dir", folder]
         await asyncio.to_thread(subprocess.run, command, timeout=600)
-        return [json.loads(path.read_text()) for path in folder.glob("*/checks.json")]
+        return {
+            re.match(r"server-(.+)-\d{4}-\d\d-\d\dT", it.name)[1]: short_of(it / "checks.json")
+            for it in folder.iterdir()
+        }
 
-    async def is_in_time():
-        (checks,) = await checks_of("--scenario", "server-stateless")
-        return not HURRIED & short_of([checks])
-
-    scenarios = await checks_of("--suite", "all")
-    assert len(scenarios) == 65
-    assert short_of(scenarios) - HURRIED == {check for checks in LEFT_OUT.values() for check in checks}
-    if short_of(scenarios) & HURRIED:
-        await until(is_in_time)
+    found = await shortfalls("--suite", "all")
+    assert len(found) == 65
+    # Some checks allow the service only half a second, which a busy machine may miss.
+    for _ in range(TRIES - 1):
+        for scenario in [scenario for scenario, short in found.items() if short - EXPECTED]:
+            found |= await shortfalls("--scenario", scenario)
+    assert set().union(*found.values()) == EXPECTED
