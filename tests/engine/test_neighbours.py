@@ -21,6 +21,17 @@ from skillyard import skill
 def segfault() -> None:
     ctypes.string_at(0)
 """
+REFUSE = """
+import weakref
+from skillyard import Context, SkillError, skill
+
+contexts = weakref.WeakSet()
+
+@skill
+async def refuse(ctx: Context, text: str) -> None:
+    contexts.add(ctx)
+    raise SkillError("No.", details={"calls_in_memory": len(contexts)})
+"""
 
 
 async def test_overdue_threads_hold_no_place_and_only_their_skill_is_refused(serve, caplog):
@@ -115,3 +126,12 @@ async def test_the_soft_limit_on_files_is_raised_and_a_low_hard_one_is_reported(
         limits = await asyncio.to_thread(Path(f"/proc/{server.process.pid}/limits").read_text)
     assert re.search(r"open files +2000 +2000", limits)
     assert "only 2000 files open" in server.log.read_text()
+
+
+async def test_failed_calls_with_large_arguments_do_not_pile_up_in_memory(tmp_path):
+    (tmp_path / "skills").mkdir()
+    (tmp_path / "skills/refuse.py").write_text(REFUSE)
+    async with Process(tmp_path) as service:
+        for _ in range(40):
+            (entry,) = results(await service.client.calls(call("refuse", text="x" * 4_000_000)))
+    assert entry["error"]["details"]["calls_in_memory"] < 20

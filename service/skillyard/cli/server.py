@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import gc
 import logging
 import signal
 import socket
@@ -19,6 +18,7 @@ from skillyard.api.gate import is_loopback
 from skillyard.api.replies import send_bytes
 from skillyard.app import build_app
 from skillyard.core.errors import NotFound, SettingsError
+from skillyard.core.garbage import tune_collector
 from skillyard.runtime import Runtime
 from skillyard.runtime.keys import Keys
 from skillyard.runtime.runtime import http_address
@@ -86,12 +86,6 @@ def _raise_file_limit() -> None:
         )
 
 
-def _tune_collector() -> None:
-    # What was loaded stays for good, and requests in flight end soon, so neither need be walked again and again.
-    gc.freeze()
-    gc.set_threshold(100_000)
-
-
 def _without_api(app: ASGIApp) -> ASGIApp:
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in WORKER_PATHS:
@@ -152,7 +146,7 @@ async def serve_until_signal(
             )
         else:
             logger.info("Working jobs with %d skills, and metrics at %s/metrics", len(snapshot.skills), address)
-        _tune_collector()
+        tune_collector()
         # uvicorn raises the signal again once it has shut down, which would cut the closing of the store short.
         for stop in signal.SIGINT, signal.SIGTERM:
             signal.signal(stop, server.handle_exit)
@@ -176,6 +170,6 @@ async def work_until_signal(runtime: Runtime) -> int:
         for problem in snapshot.problems:
             logger.warning("%s", problem)
         logger.info("Working jobs with %d skills", len(snapshot.skills))
-        _tune_collector()
+        tune_collector()
         await stopped.wait()
     return 0

@@ -238,6 +238,9 @@ class ActiveCall:
             # A thread cannot be stopped. Staying alive as long as it does keeps sequential calls away from it.
             await asyncio.wait([done])
             raise
+        finally:
+            # The job leads back to this call, and such a cycle would keep the step's results in memory.
+            self._thread = None
         value, failure = done.result()
         if failure is not None:
             raise failure

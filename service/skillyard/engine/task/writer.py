@@ -9,6 +9,7 @@ from typing import Protocol
 
 from skillyard.core.errors import NotFound, SkillyardError
 from skillyard.core.events import CallResolved, Event, TaskFinished
+from skillyard.core.garbage import LARGE_BYTES, note_large_value
 from skillyard.core.store import Change, Entry, Store, task_space
 from skillyard.core.tasks import FINISHED, Artifact, Task
 from skillyard.core.values import encode, is_id, now
@@ -70,7 +71,10 @@ class TaskWriter:
 
     def emit(self, type: str, data: object, step_id: str | None) -> int:
         task = self.task
-        self.change.events.append(encode(Event(task.last_event + 1, type, task.task_id, step_id, now(), data)))
+        line = encode(Event(task.last_event + 1, type, task.task_id, step_id, now(), data))
+        self.change.events.append(line)
+        if len(line) > LARGE_BYTES:
+            note_large_value(len(line))
         task.last_event += 1
         if self._timer is None and not self._writing:
             self._linger(LINGER_PASSES)
