@@ -101,7 +101,7 @@ def _page(document: JsonObject) -> Iterator[str]:
         yield "</details>"
     yield "<h2>Shapes</h2>"
     for name, schema in sorted(schemas.items()):
-        yield f'<h3 id="{escape(name)}">{escape(name)}</h3>{_prose(schema.get("description", ""))}'
+        yield f'<h3 id="{escape(name)}" tabindex="-1">{escape(name)}</h3>{_prose(schema.get("description", ""))}'
         if "oneOf" in schema:
             yield f"<p>{_type(schema)}"
         yield _fields(schema)
