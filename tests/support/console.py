@@ -56,5 +56,16 @@ async def sign_in(page, key):
     await page.keyboard.press("Enter")
 
 
+async def tab_to(control, keys=""):
+    """Press Tab until the control shows the focus, and type there."""
+    await expect(control).to_be_visible()
+    for _ in range(30):
+        if await control.evaluate("control => control.matches(':focus-visible')"):
+            await expect(control).to_be_in_viewport()
+            return await control.page.keyboard.type(keys)
+        await control.page.keyboard.press("Tab")
+    raise AssertionError(f"Tab does not reach {control}.")
+
+
 async def fits_the_screen(page):
     return await page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -20,6 +20,7 @@ from tests.support.console import (
     lose_one_reply,
     recording,
     sign_in,
+    tab_to,
 )
 from tests.support.service import call, until
 
@@ -179,15 +180,6 @@ async def test_calls_are_approved_with_edits_denied_and_resolved_by_keyboard_alo
         """Never answer."""
         await asyncio.Event().wait()
 
-    async def tab_to(control, keys):
-        await expect(control).to_be_visible()
-        for _ in range(20):
-            if await control.evaluate("control => control.matches(':focus-visible')"):
-                await expect(control).to_be_in_viewport()
-                return await page.keyboard.type(keys)
-            await page.keyboard.press("Tab")
-        pytest.fail(f"Tab does not reach {control}.")
-
     parameters = {"type": "object", "properties": {"amount": {"type": "integer"}}}
     refund, ran = recording("refund", parameters, approval=Approval(editable=["amount"]))
     client = await serve(refund, charge)
@@ -204,7 +196,7 @@ async def test_calls_are_approved_with_edits_denied_and_resolved_by_keyboard_alo
     await tab_to(denied.get_by_label("Reason"), "Paid already\n")
     await tab_to(button(denied, "Deny"), " ")
     await expect(denied.locator(".actions")).to_be_focused()
-    await tab_to(unknown.get_by_role("combobox"), "")
+    await tab_to(unknown.get_by_role("combobox"))
     await page.keyboard.press("End")
     await tab_to(unknown.get_by_label("Reason"), "Not at the bank\n")
     await tab_to(button(unknown, "Resolve"), "\n")

@@ -1,5 +1,5 @@
 // One call of a timeline: a row with its time bar, which opens to show the rest.
-import { badge, button, errorBox, fill, folded, h, labelled, redrawn } from "./dom.js";
+import { badge, button, errorBox, fill, folded, h, labelled, redrawn, reveal } from "./dom.js";
 import { imageView } from "./files.js";
 import { clip, count, duration } from "./format.js";
 import { isObject, jsonView, visible } from "./json.js";
@@ -24,6 +24,13 @@ export function callView(call, taskId, startsOpen) {
   const summary = h("summary", label, h("span.track", bar), time, notes, pictures);
   const element = h("details.call", { open: startsOpen, ontoggle: drawBody }, summary, body);
   const drawParts = redrawn(h("div.parts"), () => callParts(call));
+  const drawWaits = redrawn(h("div.wide"), () =>
+    folded("Earlier waits", () => call.notes.slice(0, -NOTES).map(noteView)),
+  );
+  // The log's box lasts, so that a new line does not scroll it back or take its focus.
+  const log = h("pre");
+  const earlierLines = button("", showEarlier, "quiet");
+  const output = h("div.wide", labelled("Log and output", earlierLines, log));
   let shownLines = LINES;
   let summedVersion;
   let drawnVersion;
@@ -58,19 +65,16 @@ export function callView(call, taskId, startsOpen) {
     const lines = call.lines
       .slice(hidden)
       .map(({ level, message }) => h("div", h("span.muted", level, " "), clip(message, 10_000)));
-    const earlier = hidden > 0 && button(`Show earlier lines (${hidden.toLocaleString()})`, showEarlier, "quiet");
+    fill(log, lines);
+    Object.assign(earlierLines, { textContent: `Show earlier lines (${hidden.toLocaleString()})`, hidden: !hidden });
     const mayResolve = needsResolving(call) && !call.isContinued && call.step.taskId === taskId;
     if (mayResolve) card ??= resolveCard({ ...call, task_id: taskId, step_id: call.step.data.step_id });
     else card?.learn(call.notes.at(-1)?.verdict);
     fill(
       body,
       drawParts(call.status, call.undo_error),
-      call.notes.length > NOTES &&
-        h(
-          "div.wide",
-          folded("Earlier waits", () => call.notes.slice(0, -NOTES).map(noteView)),
-        ),
-      lines.length > 0 && h("div.wide", labelled("Log and output", earlier, h("pre", lines))),
+      call.notes.length > NOTES && drawWaits(call.notes.length),
+      lines.length > 0 && output,
       card?.element,
     );
   }
@@ -79,6 +83,8 @@ export function callView(call, taskId, startsOpen) {
     shownLines *= 5;
     drawnVersion = undefined;
     drawBody();
+    log.scrollTop = 0;
+    reveal(log);
   }
 
   /** `from` and `to` are the times at the two ends of the track. */

@@ -3,6 +3,7 @@ import { guarded } from "./actions.js";
 import { attempts, json } from "./api.js";
 import { badge, fill, h, reveal } from "./dom.js";
 import { drafts, kept } from "./drafts.js";
+import { focusOn } from "./focus.js";
 import { clip, moment } from "./format.js";
 import { same, visible } from "./json.js";
 import { pause } from "./timing.js";
@@ -47,6 +48,7 @@ export function decisionCard({ id, title, facts, origin, lookUp }) {
 
   /** The card keeps its place, so that another card's button does not slide under the pointer. */
   function close(verdict, remark) {
+    if ([controls, actions, outcome].some((part) => part.contains(document.activeElement))) focusOn(actions);
     isClosed = controls.disabled = true;
     element.classList.add("closed");
     fill(state);

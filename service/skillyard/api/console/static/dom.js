@@ -1,4 +1,5 @@
 // Building the page. Strings only ever become text nodes and attribute values, never HTML.
+import { bookmark, focusOn } from "./focus.js";
 import { withQuery } from "./requests.js";
 
 /** h("a.row.wide", {href, onclick}, "text", child, [more]). Absent and false values are left out. */
@@ -32,7 +33,10 @@ export function redrawn(element, draw) {
   let drawn;
   return (...values) => {
     const shown = JSON.stringify(values);
-    if (shown !== drawn) fill(element, draw(...values));
+    if (shown === drawn) return element;
+    const focused = bookmark(element);
+    fill(element, draw(...values));
+    focused?.()?.focus({ preventScroll: true });
     drawn = shown;
     return element;
   };
@@ -64,9 +68,18 @@ export const tabs = (name, choices) =>
 
 /** Bring a result or an error into view, and give it the focus. */
 export function reveal(element) {
-  if (element.tabIndex < 0) element.tabIndex = -1;
-  element.focus({ preventScroll: true });
+  focusOn(element);
   element.scrollIntoView({ block: "nearest" });
+}
+
+/** A button that has `show` add rows to `list`, and takes the person to the first of them. */
+export function moreButton(list, show) {
+  function onclick() {
+    const known = new Set(list.children);
+    show();
+    reveal([...list.children].find((row) => !known.has(row)));
+  }
+  return button("", onclick, "quiet");
 }
 
 export function errorBox(error) {

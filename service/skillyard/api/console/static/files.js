@@ -1,7 +1,7 @@
 // The files of a task or a skill folder. None is ever given a URL that a browser would open as a page of this origin.
 import { guarded } from "./actions.js";
 import { send } from "./api.js";
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, moreButton } from "./dom.js";
 import { size } from "./format.js";
 import { getArtifact } from "./requests.js";
 
@@ -37,7 +37,7 @@ export function artifactFiles({ task_id, artifacts }) {
 export function fileList() {
   const list = h("div.list");
   const element = h("section.stack", { hidden: true }, h("h2", "Files"), list);
-  const more = button("", showMore, "quiet");
+  const more = moreButton(list, showMore);
   const rows = new Map();
   let shown = ROWS;
   let files;

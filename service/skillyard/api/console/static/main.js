@@ -5,6 +5,7 @@ import { callsView } from "./calls.js";
 import { showSent } from "./curl.js";
 import { closeDialogs } from "./dialog.js";
 import { button, empty, errorBox, fill, h } from "./dom.js";
+import { bookmark, watchFocus } from "./focus.js";
 import { folderView } from "./folder.js";
 import { inboxView, loadInbox } from "./inbox.js";
 import { overviewView } from "./overview.js";
@@ -45,8 +46,7 @@ function address() {
 
 /** Ends all that the last view was doing, and gives the next one its signal. */
 function leave(entry) {
-  if (shown?.isPresent)
-    places.set(shown.entry, { top: scrollY, link: document.activeElement.getAttribute("href"), opened: openedRows() });
+  if (shown?.isPresent) places.set(shown.entry, { top: scrollY, link: bookmark(main, "a"), opened: openedRows() });
   shown?.controller.abort();
   closeDialogs();
   shown = { entry, controller: new AbortController() };
@@ -62,15 +62,21 @@ function present(view, { top = 0, link, opened = [] } = {}) {
   document.title = [main.querySelector("h1")?.textContent, "Skillyard"].filter(Boolean).join(" · ");
   for (const row of main.querySelectorAll("details[data-key]"))
     if (opened.includes(row.dataset.key)) row.dispatchEvent(new Event("reopen"));
-  const followed = [...main.querySelectorAll("a")].find((each) => each.getAttribute("href") === link);
-  (followed ?? main.querySelector("#key") ?? main).focus({ preventScroll: true });
+  (link?.() ?? main.querySelector("#key") ?? main).focus({ preventScroll: true });
   scrollTo(0, top);
+  if (main.querySelector(":focus-visible")) document.activeElement.scrollIntoView({ block: "nearest" });
+}
+
+/** A link that only narrows a list keeps the focus, and one to another page of it hands the focus to the first row. */
+function nextLink() {
+  if (!document.activeElement.matches(".pager a")) return bookmark(main, ".tabs a, .filters a");
+  return () => main.querySelector(".list :is(a, summary)");
 }
 
 async function show() {
   const { section, name, query } = address();
   if (!history.state) history.replaceState(Math.random(), "");
-  const link = main.contains(document.activeElement) && document.activeElement.matches(".tabs a") && location.hash;
+  const link = nextLink();
   const signal = leave(history.state);
   const home = section === "folders" ? "skills" : section;
   for (const each of document.querySelectorAll(".top nav a"))
@@ -116,6 +122,7 @@ function endSession(message) {
 function start() {
   history.scrollRestoration = "manual";
   watchInput();
+  watchFocus();
   addEventListener("hashchange", show);
   addEventListener("unauthorized", () => {
     if (shown.entry !== null)

@@ -18,8 +18,7 @@ export async function overviewView({ query, signal }) {
   async function load() {
     const overview = await json(getOverview(hours), signal);
     fill(problem);
-    // Drawing again would take the focus from a link.
-    if (!content.contains(document.activeElement)) draw(overview);
+    draw(overview);
   }
 
   await poll(30_000, signal, load, (error) => fill(problem, errorBox(error))).loaded;
@@ -68,7 +67,8 @@ function chart(periods) {
   function column({ start, calls, failures }, at) {
     const title = `From ${new Date(start).toLocaleString()}: ${count(calls, "call")}, ${failures} failed or unknown`;
     const href = addressOf("calls", { since: start, until: periods[at + 1]?.start });
-    return calls ? h("a", { href, title, "aria-label": title }, bar("counts", calls, failures, most)) : h("span");
+    const attributes = { href, title, "aria-label": title, "data-key": `period ${at}` };
+    return calls ? h("a", attributes, bar("counts", calls, failures, most)) : h("span");
   }
   return [
     h("div.chart", { "data-most": most.toLocaleString() }, periods.map(column)),
@@ -86,7 +86,11 @@ function skillTable(skills, since) {
       h(
         "th",
         { scope: "row" },
-        h("a", { href: addressOf("calls", { skill: name, since }) }, h("code", visible(clip(name, 128)))),
+        h(
+          "a",
+          { href: addressOf("calls", { skill: name, since }), "data-key": name },
+          h("code", visible(clip(name, 128))),
+        ),
       ),
       h("td", calls.toLocaleString()),
       h(failures ? "td.bad" : "td.muted", failures.toLocaleString()),

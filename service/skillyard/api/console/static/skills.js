@@ -1,6 +1,6 @@
 // The catalogue: search it, and see what failed to load.
 import { json } from "./api.js";
-import { addressOf, button, empty, errorBox, fill, h, redrawn } from "./dom.js";
+import { addressOf, button, empty, errorBox, fill, h, redrawn, reveal } from "./dom.js";
 import { clip } from "./format.js";
 import { filterForm } from "./list.js";
 import { problemList } from "./problems.js";
@@ -25,12 +25,17 @@ export async function skillsView({ query, signal }) {
   const headings = [h("h2", "Skill folders"), h("h2", "Skills")];
   const results = h("div.stack");
   const more = button("Show more", showMore);
+  const onError = (error) => fill(problem, errorBox(error));
   const limit = () => Number(query.get("limit")) || (query.get("q") ? MATCHES : ROWS);
 
-  function showMore() {
+  async function showMore() {
+    const links = () => [...results.querySelectorAll(".list > a")];
+    const known = new Set(links().map((link) => link.href));
     query.set("limit", limit() * 4);
     history.replaceState(history.state, "", addressOf("skills", query));
-    reload();
+    await load().catch(onError);
+    const first = links().find((link) => !known.has(link.href));
+    if (first && results.contains(document.activeElement)) reveal(first);
   }
 
   async function load() {
@@ -46,7 +51,7 @@ export async function skillsView({ query, signal }) {
     fill(results, folderPart || skillPart ? parts : nothing(q), Math.max(skills.length, folders.length) > most && more);
   }
 
-  const { loaded, reload } = poll(3000, signal, load, (error) => fill(problem, errorBox(error)));
+  const { loaded, reload } = poll(3000, signal, load, onError);
   await loaded;
   return h("div.stack", h("h1", "Skills"), filterForm(query, search, reload), problem, problems.element, results);
 }

@@ -1,7 +1,7 @@
 // One step of a timeline: what was said, its calls, and how it ended.
 import { guarded } from "./actions.js";
 import { callView } from "./call.js";
-import { button, errorBox, fill, folded, h, labelled, redrawn } from "./dom.js";
+import { button, errorBox, fill, folded, h, labelled, moreButton, redrawn } from "./dom.js";
 import { count, duration, tokens } from "./format.js";
 import { jsonView } from "./json.js";
 import { tree } from "./log.js";
@@ -30,7 +30,7 @@ export function stepView(step, { taskId, openCalls, onFork, sought }) {
   );
   const said = step.data.input && saidView("Input", step.data.input);
   const calls = h("div.calls");
-  const more = button("", showMore, "quiet");
+  const more = moreButton(calls, showMore);
   const element = h("li.step");
   const callViews = new Map();
   const replyViews = new Map();

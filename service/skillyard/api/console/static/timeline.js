@@ -1,7 +1,8 @@
 // A task, live: its steps and its open questions.
 import { json } from "./api.js";
 import { settle } from "./decision.js";
-import { button, errorBox, fill, h, reveal } from "./dom.js";
+import { errorBox, fill, h, moreButton, reveal } from "./dom.js";
+import { focusOn } from "./focus.js";
 import { Log } from "./log.js";
 import { questionCard } from "./question.js";
 import { getTask } from "./requests.js";
@@ -24,7 +25,7 @@ export function timeline(taskId, signal, { onTask, onGone, ...options }) {
   const questions = h("div.stack");
   const problem = h("div");
   const connection = h("p.notice", { role: "status", hidden: true }, "The connection dropped. Reconnecting…");
-  const earlier = button("", showEarlier, "quiet");
+  const earlier = moreButton(steps, showEarlier);
   const earlierItem = h("li", earlier);
   const stepViews = new Map();
   const cards = new Map();
@@ -72,9 +73,10 @@ export function timeline(taskId, signal, { onTask, onGone, ...options }) {
       .filter(([id, card]) => !(log.verdicts.has(id) && card.isSpent()))
       .map(([, card]) => card.element);
     const gone = before.filter((card) => !shown.includes(card));
-    if (gone.some((card) => card.contains(document.activeElement))) element.focus({ preventScroll: true });
+    const hadFocus = gone.some((card) => card.contains(document.activeElement));
     if (gone.length) settle(questions);
     keepingEnd(() => fill(questions, shown));
+    if (hadFocus) focusOn(shown[0] ?? steps.lastElementChild ?? element);
     if (gone.length || shown.length > before.length) dispatchEvent(new Event("recount"));
   }
 
@@ -108,7 +110,7 @@ export function timeline(taskId, signal, { onTask, onGone, ...options }) {
     connection.hidden = isUp;
   }
 
-  const element = h("div.timeline.stack", { tabindex: -1 }, steps, questions, problem, connection);
+  const element = h("div.timeline.stack", steps, questions, problem, connection);
   const { reload: reloadTask } = poll(60_000, signal, loadTask, onError);
   const reconnect = follow(taskId, signal, onEvents, onConnection);
   addEventListener("decided", reloadTask, { signal });
