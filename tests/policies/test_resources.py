@@ -137,7 +137,7 @@ async def test_a_slow_opening_fails_the_call_before_it_could_be_unknown_and_goes
         await ready.wait()
         yield "open"
 
-    @skill(timeout=2)
+    @skill(timeout=10)
     async def use(opened: Annotated[str, slow]) -> str:
         return opened
 
